@@ -1,0 +1,82 @@
+"""Runs Ansible against the lab, with the checkout standing in as the installed collection."""
+
+from __future__ import annotations
+
+import json
+import os
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from lab import BUILD, PROJECT
+
+if TYPE_CHECKING:
+    from lab.cluster import Cluster
+
+COLLECTIONS = BUILD / "collections"
+
+
+def link_collection() -> None:
+    collection = COLLECTIONS / "ansible_collections/kubetrust/pki"
+    collection.mkdir(parents=True, exist_ok=True)
+    for part in ("galaxy.yml", "meta", "playbooks", "plugins", "roles"):
+        try:
+            (collection / part).symlink_to(os.path.relpath(PROJECT / part, collection))
+        except FileExistsError:
+            continue
+
+
+def environment() -> dict[str, str]:
+    return {
+        "ANSIBLE_COLLECTIONS_PATH": str(COLLECTIONS),
+        "ANSIBLE_CONNECTION_PLUGINS": str(PROJECT / "lab/connection_plugins"),
+        "ANSIBLE_HOME": str(BUILD / "ansible-home"),
+        "ANSIBLE_PIPELINING": "1",
+        "ANSIBLE_NOCOLOR": "1",
+        "ANSIBLE_LOCALHOST_WARNING": "0",
+        "ANSIBLE_INVENTORY_UNPARSED_WARNING": "0",
+        "ANSIBLE_INJECT_FACT_VARS": "0",
+    }
+
+
+def inventory(cluster: Cluster, *, down: tuple[str, ...] = (), suffix: str = "") -> Path:
+    """`down` hosts are unreachable; `suffix` makes inventory names differ from node names."""
+
+    def group(hosts: list[Any]) -> dict[str, Any]:
+        members = {
+            host.name + suffix: {
+                "lab_enter": "" if host.name in down else shlex.join(host.enter),
+                "ansible_connection": "lab_host",
+                "ansible_user": "root",
+                "ansible_python_interpreter": cluster.host_python,
+                "ansible_remote_tmp": "/tmp/ansible",
+            }
+            for host in hosts
+        }
+        return {"hosts": members}
+
+    path = cluster.folder / f"inventory{suffix}{'-'.join(down)}.json"
+    path.write_text(json.dumps({"control_plane": group(cluster.masters), "workers": group(cluster.workers)}))
+    return path
+
+
+def start_playbook(
+    playbook: str | Path,
+    hosts: Path,
+    *arguments: str,
+    variables: dict[str, Any] | None = None,
+    env: dict[str, str] | None = None,
+    capture: bool = True,
+) -> subprocess.Popen[str]:
+    program = Path(sys.executable).with_name("ansible-playbook")
+    return subprocess.Popen(
+        [program, playbook, "-i", hosts, "-e", json.dumps(variables or {}, default=str), *arguments],
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE if capture else None,
+        stderr=subprocess.STDOUT,
+        text=True,
+        env=os.environ | environment() | (env or {}),
+        cwd=hosts.parent,
+    )

@@ -1,0 +1,70 @@
+"""Installs the programs that the lab runs, at pinned versions."""
+
+from __future__ import annotations
+
+import asyncio
+import fcntl
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+from lab import LabError
+
+CURRENT = "1.34.3"
+PREVIOUS = "1.33.4"
+KUBERNETES = os.environ.get("LAB_KUBERNETES", CURRENT)
+ETCD = "etcd==3.4.16"
+# Debian's stable release fixes these versions.
+DEBIAN_PACKAGES = {"containerd": "containerd", "haproxy": "haproxy", "ip": "iproute2", "nsenter": "util-linux"}
+CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "kubetrust-pki"
+SEARCH_PATH = f"{os.environ['PATH']}:/usr/sbin:/sbin"
+
+
+def conda_prefix(name: str, *specs: str) -> Path:
+    """The bin folder of a conda-forge environment, installed on first use."""
+    prefix = CACHE / name
+    finished = prefix / ".installed"
+    if not finished.exists():
+        CACHE.mkdir(parents=True, exist_ok=True)
+        with (CACHE / "lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            print(f"lab: installing {' '.join(specs)} from conda-forge", flush=True)
+            try:
+                asyncio.run(_install(prefix, specs))
+            except Exception as error:
+                raise LabError(f"conda-forge did not provide {' '.join(specs)}: {error}") from error
+            finished.touch()
+    return prefix / "bin"
+
+
+async def _install(prefix: Path, specs: tuple[str, ...]) -> None:
+    import rattler
+
+    records = await rattler.solve(["conda-forge"], specs, virtual_packages=rattler.VirtualPackage.detect())
+    await rattler.install(records, prefix, cache_dir=CACHE / "packages", show_progress=False)
+
+
+def kubernetes(version: str = KUBERNETES) -> Path:
+    return conda_prefix(f"kubernetes-{version}", f"kubernetes-server=={version}", f"kubernetes-client=={version}", ETCD)
+
+
+def install_debian_packages() -> None:
+    missing = [package for program, package in DEBIAN_PACKAGES.items() if not shutil.which(program, path=SEARCH_PATH)]
+    if not missing:
+        return
+    command = ["apt-get", "install", "--yes", "--no-install-recommends", *missing]
+    if not shutil.which("apt-get"):
+        raise LabError(f"it needs {', '.join(missing)}, and this machine has no apt-get: install them yourself")
+    sudo = [] if os.geteuid() == 0 else ["sudo"]
+    try:
+        for step in (["apt-get", "update"], command):
+            subprocess.run([*sudo, "env", "DEBIAN_FRONTEND=noninteractive", *step], check=True, timeout=900)
+    except (OSError, subprocess.SubprocessError) as error:
+        raise LabError(f"`{' '.join(command)}` failed ({error}): run it as root") from error
+
+
+def install() -> None:
+    install_debian_packages()
+    for version in {KUBERNETES, PREVIOUS}:
+        kubernetes(version)

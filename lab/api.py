@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import base64
+import contextlib
 import http.client
 import json
 import ssl
 import tempfile
+import threading
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -31,27 +34,56 @@ def client_context(kubeconfig: Path) -> ssl.SSLContext:
 
 
 class Api:
-    def __init__(self, kubeconfig: Path, server: str) -> None:
-        self.context, self.server = client_context(kubeconfig), server
+    """`who` is a user to impersonate, followed by its groups."""
 
-    def send(self, method: str, path: str, body: Any = None, headers: dict[str, str] | None = None) -> tuple[int, str]:
-        connection = http.client.HTTPSConnection(urlsplit(self.server).netloc, context=self.context, timeout=30)
-        kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
+    def __init__(self, kubeconfig: Path, server: str, *, keep_alive: bool = False) -> None:
+        self.context, self.server, self._keep_alive = client_context(kubeconfig), server, keep_alive
+        self._idle: list[http.client.HTTPSConnection] = []
+
+    def _connect(self) -> http.client.HTTPSConnection:
+        return http.client.HTTPSConnection(urlsplit(self.server).netloc, context=self.context, timeout=60)
+
+    def send(self, method: str, path: str, body: Any = None, who: Sequence[str] = ()) -> tuple[int, str]:
         try:
-            payload = None if body is None else json.dumps(body)
-            connection.request(method, path, payload, {"Content-Type": kind} | (headers or {}))
+            connection = self._idle.pop()
+        except IndexError:
+            connection = self._connect()
+        payload = b"" if body is None else json.dumps(body).encode()
+        try:
+            connection.putrequest(method, path)
+            connection.putheader("Content-Type", "application/merge-patch+json" if method == "PATCH" else "application/json")
+            connection.putheader("Content-Length", str(len(payload)))
+            for index, name in enumerate(who):
+                connection.putheader("Impersonate-Group" if index else "Impersonate-User", name)
+            connection.endheaders(payload)
             response = connection.getresponse()
-            return response.status, response.read().decode()
+            answer = response.status, response.read().decode()
         except (OSError, http.client.HTTPException) as error:
-            return 0, str(error)
-        finally:
+            answer = 0, str(error)
+        if answer[0] and self._keep_alive:
+            self._idle.append(connection)
+        else:
             connection.close()
+        return answer
 
-    def call(self, method: str, path: str, body: Any = None, headers: dict[str, str] | None = None) -> Any:
-        status, text = self.send(method, path, body, headers)
+    def call(self, method: str, path: str, body: Any = None, who: Sequence[str] = ()) -> Any:
+        status, text = self.send(method, path, body, who)
         if not 200 <= status < 300:
             raise LabError(f"{method} {path}: {status} {text}")
         return json.loads(text)
+
+    def follow(self, path: str, stop: threading.Event) -> Iterator[Any]:
+        """Every object and every change to it, some more than once, through any outage."""
+        while not stop.is_set():
+            with contextlib.suppress(OSError, http.client.HTTPException, ValueError), contextlib.closing(self._connect()) as connection:
+                connection.request("GET", f"{path}?watch=true&resourceVersion=0")
+                for line in connection.getresponse():
+                    event = json.loads(line)
+                    if stop.is_set():
+                        return
+                    if event.get("type") in ("ADDED", "MODIFIED"):
+                        yield event["object"]
+            stop.wait(0.2)
 
     def get(self, path: str) -> Any:
         return self.call("GET", path)

@@ -211,3 +211,18 @@ class Cluster:
     def reaches_kubelet(self, node: str) -> bool:
         """Whether the API server can call the kubelet, as `kubectl logs` needs."""
         return self.api.answers(f"/api/v1/nodes/{node}/proxy/pods")
+
+    def forget_nodes(self) -> None:
+        """Stops the kubelets, and removes every trace of their having joined."""
+        for host in self.hosts.values():
+            if host.pid and host.path("/run/units/kubelet.json").exists():
+                host.systemctl("stop", "kubelet")
+                kubelet.remove_credentials(host)
+        for path in (self.csrs, "/api/v1/nodes", "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases"):
+            wait_for(lambda path=path: self.api.send("DELETE", path)[0] in (200, 404), f"{path} to be emptied")  # type: ignore[misc]
+
+    def csr_states(self) -> dict[str, str]:
+        def state(status: dict[str, Any]) -> str:
+            return "Issued" if status.get("certificate") else str(status.get("conditions", [{"type": "Pending"}])[0]["type"])
+
+        return {csr["metadata"]["name"]: state(csr["status"]) for csr in self.api.get(self.csrs)["items"]}

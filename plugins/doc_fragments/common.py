@@ -1,0 +1,69 @@
+from __future__ import annotations
+
+
+class ModuleDocFragment:
+    DOCUMENTATION = r"""
+options: {}
+attributes:
+  check_mode:
+    description: Can run in check mode, and then changes nothing.
+  diff_mode:
+    description: Shows what changed, in diff mode.
+  idempotent:
+    description: A second run with the same options changes nothing.
+"""
+
+    READ_ONLY = r"""
+options: {}
+attributes:
+  check_mode:
+    support: full
+  diff_mode:
+    support: N/A
+    details: It never changes anything.
+  idempotent:
+    support: full
+"""
+
+    REQUEST_TIMEOUT = r"""
+options:
+  request_timeout:
+    description: Seconds allowed for one request.
+    type: float
+    default: 10
+"""
+
+    CONNECTION = r"""
+options:
+  kubeconfig:
+    description:
+      - A kubeconfig's path, or several as a list or joined by colons. They are read and merged as kubectl does.
+      - Can also be set with E(K8S_AUTH_KUBECONFIG).
+      - Without it, E(KUBECONFIG), C(~/.kube/config) and the pod's service account are tried in that order.
+    type: raw
+  context:
+    description: The context to use in place of the current one. Can also be set with E(K8S_AUTH_CONTEXT).
+    type: str
+  host:
+    description: The API's URL, in place of the kubeconfig's. Can also be set with E(K8S_AUTH_HOST).
+    type: str
+  api_key:
+    description: A bearer token, in place of the kubeconfig's user. Can also be set with E(K8S_AUTH_API_KEY).
+    type: str
+  ca_cert:
+    description: The CA bundle that verifies the server. Can also be set with E(K8S_AUTH_SSL_CA_CERT).
+    type: path
+  client_cert:
+    description: A client certificate, in place of the kubeconfig's user. Can also be set with E(K8S_AUTH_CERT_FILE).
+    type: path
+  client_key:
+    description: The key of O(client_cert). Can also be set with E(K8S_AUTH_KEY_FILE).
+    type: path
+  proxy:
+    description:
+      - The URL of an HTTP, HTTPS or SOCKS5 proxy. Can also be set with E(K8S_AUTH_PROXY).
+      - Without it, the kubeconfig's C(proxy-url) applies, and then E(HTTPS_PROXY) with E(NO_PROXY).
+    type: str
+notes:
+  - The server's certificate is always verified. A kubeconfig with C(insecure-skip-tls-verify) or without credentials is refused.
+"""

@@ -1,0 +1,155 @@
+"""All the named nodes: takes what was seen, and says what to do next. It has no clock and sends nothing."""
+
+from __future__ import annotations
+
+import difflib
+import itertools
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from .._findings import Finding, listed, printable
+from . import readiness, rounds
+from .evidence import Evidence, Proof
+from .objects import Csr, Lease, Node
+from .readiness import Standing
+from .request import NamedNode, Settings
+from .reserved import NOTHING, ApiAddresses, Owners, Reserved
+from .rounds import Moment, Rounds
+
+_NEAR_MISS_SEARCHES = 20  # each compares with every name in the cluster
+_TIMELINE_LENGTH = 40
+
+
+@dataclass
+class Steps:
+    approvals: list[Csr] = field(default_factory=list)
+    proofs: list[tuple[Node, Proof]] = field(default_factory=list)
+    depth_needed: int = NOTHING
+
+
+class Fleet:
+    def __init__(self, named: Mapping[str, NamedNode], settings: Settings, started: float) -> None:
+        self.settings, self.started = settings, started
+        self.evidence = {name: Evidence(node) for name, node in named.items()}
+        self.reserved = Reserved(settings.reserved, ApiAddresses(), Owners())
+        self.unfinished = set(named)
+        self.awaiting_silence: set[str] = set()
+        self.other_requestors: set[str] = set()
+        """Nodes that were not named and have a CSR."""
+        self._stale = set(named)
+        self._timed: set[str] = set()
+        self._judged: dict[str, tuple[Rounds, Standing]] = {}
+        self._timelines: dict[str, list[dict[str, Any]]] = {name: [] for name in named}
+        for name in named:
+            self.reserved.owners.record(name, ())
+
+    def see_csr(self, csr: Csr, now: float, *, is_baseline: bool = False) -> None:
+        self.evidence[csr.node].see_csr(csr, now, is_baseline=is_baseline)
+        self._stale.add(csr.node)
+
+    def forget_csr(self, node: str, uid: str) -> None:
+        self.evidence[node].forget_csr(uid)
+        self._stale.add(node)
+
+    def see_node(self, name: str, node: Node | None, now: float, *, is_baseline: bool = False) -> None:
+        if node or name in self.evidence:
+            self.reserved.owners.record(name, node.addresses if node else ())
+        else:
+            self.reserved.owners.forget(name)
+        if name in self.evidence:
+            self.evidence[name].see_node(node, now, is_baseline=is_baseline)
+            self._stale.add(name)
+
+    def see_lease(self, name: str, lease: Lease | None, now: float, *, is_baseline: bool = False) -> None:
+        self.evidence[name].see_lease(lease, now, is_baseline=is_baseline)
+        self._stale.add(name)
+
+    def see_other_nodes(self, addresses: Mapping[str, Iterable[str]], depth: int) -> None:
+        for name in addresses.keys() - self.evidence.keys():
+            self.reserved.owners.record(name, addresses[name])
+        self.reserved.owners.depth = depth
+        self.reconsider()
+
+    def end_proof(self, name: str, proof: Proof, failure: str, now: float) -> None:
+        proof.end(failure, now)
+        self._stale.add(name)
+
+    def reconsider(self, names: Iterable[str] | None = None) -> None:
+        self._stale.update(self.evidence if names is None else names)
+
+    def tick(self, now: float) -> None:
+        """Time alone can make a proof due, or a silence long enough."""
+        self._stale.update(self.awaiting_silence, (name for name in self._timed if self.evidence[name].proof.retry_at <= now))
+
+    def note(self, name: str, event: str, now: float) -> None:
+        timeline = self._timelines[name]
+        if not timeline or timeline[-1]["event"] != event:
+            timeline.append({"seconds": round(now - self.started, 1), "event": printable(event)})
+            del timeline[_TIMELINE_LENGTH // 2 : -_TIMELINE_LENGTH // 2]
+
+    def advance(self, moment: Moment) -> Steps:
+        steps = Steps()
+        for name in self._stale:
+            evidence = self.evidence[name]
+            sorted_csrs = rounds.sort(evidence, self.settings, self.reserved, moment)
+            standing = readiness.assess(evidence, sorted_csrs, self.settings, moment.now)
+            self._judged[name] = (sorted_csrs, standing)
+            self.note(name, standing.awaiting or standing.state, moment.now)
+            steps.approvals += sorted_csrs.to_approve
+            steps.depth_needed = max(steps.depth_needed, sorted_csrs.depth_needed)
+            proof = evidence.proof
+            if standing.needs_proof and evidence.node and not proof.is_running and proof.retry_at <= moment.now:
+                proof.is_running = True
+                steps.proofs.append((evidence.node, proof))
+            for group, is_member in (
+                (self.unfinished, standing.obstacle is not None),
+                (self.awaiting_silence, sorted_csrs.awaits_silence),
+                (self._timed, standing.needs_proof and not proof.is_running),
+            ):
+                (group.add if is_member else group.discard)(name)
+        self._stale = set()
+        return steps
+
+    def progress(self) -> str:
+        waiting = [f"{name}: {self._judged[name][1].awaiting}" for name in sorted(self.unfinished)[:3] if name in self._judged]
+        more = [f"{len(self.unfinished) - len(waiting)} more"] if waiting and len(self.unfinished) > len(waiting) else []
+        return printable("; ".join([f"{len(self.evidence) - len(self.unfinished)}/{len(self.evidence)} done", *waiting, *more]))
+
+    def _with_near_misses(self, obstacle: Finding) -> Finding:
+        name = obstacle.subject
+        others = sorted({*self.other_requestors, *self.reserved.owners.node_names} - self.evidence.keys())
+        near = [other for other in others if other.lower().partition(".")[0] == name.partition(".")[0]]
+        near = near or difflib.get_close_matches(name, self.other_requestors, cutoff=0.8)
+        if not near:
+            return obstacle
+        message = f"It has no Node or CSR under that name, but the cluster has seen {listed(near, 3)}."
+        return replace(obstacle, message=message, fix="If that is this host, name it so (csr_approve_node_name in the role).")
+
+    def findings(self) -> list[Finding]:
+        found, searches = [], itertools.count()
+        for name in self.evidence:
+            if name not in self._judged:
+                continue
+            sorted_csrs, standing = self._judged[name]
+            obstacle = standing.obstacle
+            if obstacle:
+                is_searched = obstacle.code == "no_csr" and next(searches) < _NEAR_MISS_SEARCHES
+                found.append(self._with_near_misses(obstacle) if is_searched else obstacle)
+            found += [one for one in sorted_csrs.strangers[:3] if not obstacle or one.message != obstacle.message]
+        return found
+
+    def left_pending(self) -> list[dict[str, str]]:
+        return [
+            {"name": printable(csr.name), "node": name, "code": refusal.code, "message": printable(f"It {refusal.reason}.")}
+            for name in self.evidence
+            if name in self._judged
+            for csr, refusal in self._judged[name][0].left
+        ]
+
+    def nodes(self) -> dict[str, dict[str, Any]]:
+        states = {name: self._judged[name][1].state if name in self._judged else "unknown" for name in self.evidence}
+        return {
+            name: {"done": state == readiness.DONE, "state": state, "timeline": self._timelines[name]}
+            for name, state in states.items()
+        }

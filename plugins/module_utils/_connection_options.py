@@ -1,0 +1,26 @@
+"""The argument spec of the `connection` docs fragment."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ansible.module_utils.basic import env_fallback
+
+REQUEST_TIMEOUT: dict[str, Any] = {"request_timeout": {"type": "float", "default": 10}}
+
+
+def _from_environment(kind: str, *names: str, **more: Any) -> dict[str, Any]:
+    return {"type": kind, "fallback": (env_fallback, [f"K8S_AUTH_{name}" for name in names]), **more}
+
+
+CONNECTION: dict[str, Any] = {
+    "kubeconfig": _from_environment("raw", "KUBECONFIG"),
+    "context": _from_environment("str", "CONTEXT"),
+    "host": _from_environment("str", "HOST"),
+    "api_key": _from_environment("str", "API_KEY", no_log=True),
+    "ca_cert": _from_environment("path", "SSL_CA_CERT", "CA_CERT"),
+    "client_cert": _from_environment("path", "CERT_FILE", "CLIENT_CERT"),
+    "client_key": _from_environment("path", "KEY_FILE", "CLIENT_KEY", no_log=False),
+    "proxy": _from_environment("str", "PROXY", no_log=True),
+    **REQUEST_TIMEOUT,
+}

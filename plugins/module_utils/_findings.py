@@ -1,0 +1,77 @@
+"""What every check produces, and how it is worded for an operator."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+ERROR, WARNING, UNCHECKED = "error", "warning", "unchecked"
+SEVERITIES = (ERROR, WARNING, UNCHECKED)
+_MESSAGE_FINDINGS = 8
+
+
+@dataclass(frozen=True)
+class Finding:
+    code: str
+    severity: str
+    subject: str
+    message: str
+    fix: str
+
+    def as_dict(self) -> dict[str, str]:
+        return {name: printable(text) for name, text in vars(self).items()}
+
+    def softened(self, severity: str) -> Finding:
+        return replace(self, severity=severity) if self.severity == ERROR else self
+
+
+class Problem(Exception):
+    """A finding that ends the check which raised it."""
+
+    def __init__(self, finding: Finding) -> None:
+        super().__init__(f"{finding.subject}: {finding.message} Fix: {finding.fix}")
+        self.finding = finding
+
+
+def error(code: str, subject: str, message: str, fix: str) -> Finding:
+    return Finding(code, ERROR, subject, message, fix)
+
+
+def warning(code: str, subject: str, message: str, fix: str) -> Finding:
+    return Finding(code, WARNING, subject, message, fix)
+
+
+def unchecked(code: str, subject: str, message: str, fix: str) -> Finding:
+    return Finding(code, UNCHECKED, subject, message, fix)
+
+
+def problem(code: str, subject: str, message: str, fix: str) -> Problem:
+    return Problem(error(code, subject, message, fix))
+
+
+def errors_in(findings: Iterable[Finding]) -> list[Finding]:
+    return [finding for finding in findings if finding.severity == ERROR]
+
+
+def printable(text: str) -> str:
+    """Text from a certificate or the cluster must not move the cursor or forge a line of output."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def quoted(text: str, limit: int = 300) -> str:
+    """Someone else's words, on one line and of bounded length."""
+    words = " ".join(text.split())
+    return f'"{words[:limit]}{"..." if len(words) > limit else ""}"'
+
+
+def listed(items: Iterable[str], limit: int = 8) -> str:
+    names = list(items)
+    rest = f" and {len(names) - limit} more" if len(names) > limit else ""
+    return (", ".join(names[:limit]) + rest) or "none"
+
+
+def failure_message(errors: Sequence[Finding]) -> str:
+    lines = [printable(f"{one.subject}: {one.message} [{one.code}] Fix: {one.fix}") for one in errors[:_MESSAGE_FINDINGS]]
+    if len(errors) > _MESSAGE_FINDINGS:
+        lines.append(f"...and {len(errors) - _MESSAGE_FINDINGS} more, in findings.")
+    return "\n".join(lines)

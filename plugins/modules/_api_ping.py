@@ -1,0 +1,34 @@
+#!/usr/bin/python
+# Copyright: kubetrust.pki maintainers
+# GNU General Public License v3.0+ (see COPYING or https://www.gnu.org/licenses/gpl-3.0.txt)
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: _api_ping
+short_description: Private to the csr_approve role
+description: Fails unless csr_approve_wait could reach the API from this host.
+author: kubetrust.pki maintainers (@kubetrust)
+extends_documentation_fragment:
+  - kubetrust.pki.common.connection
+  - kubetrust.pki.common.request_timeout
+"""
+
+EXAMPLES = ""
+
+RETURN = ""
+
+from ansible.module_utils.basic import AnsibleModule
+
+from ..module_utils import _edge
+from ..module_utils._approval.approve import ping
+from ..module_utils._connection_options import CONNECTION
+
+
+def main() -> None:
+    module = AnsibleModule(CONNECTION, supports_check_mode=True)
+    _edge.run(module, lambda: ping(module.params), libraries=(_edge.CRYPTOGRAPHY, _edge.YAML, _edge.KUBERNETES))
+
+
+if __name__ == "__main__":
+    main()

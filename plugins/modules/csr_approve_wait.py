@@ -1,0 +1,178 @@
+#!/usr/bin/python
+# Copyright: kubetrust.pki maintainers
+# GNU General Public License v3.0+ (see COPYING or https://www.gnu.org/licenses/gpl-3.0.txt)
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: csr_approve_wait
+short_description: Approve the named nodes' CSRs and wait until they are truly Ready
+version_added: 1.0.0
+description:
+  - Approves the client and serving certificate requests of the named nodes' kubelets, first requests and renewals alike.
+    It approves only the newest fit request of each kind, and never denies or deletes.
+  - A node is done when its Node is Ready, its kubelet is alive, its requests are issued and its kubelet serves TLS, all at once.
+author: kubetrust.pki maintainers (@kubetrust)
+requirements: [kubernetes >= 22.6, cryptography >= 3.4.8, PyYAML]
+extends_documentation_fragment:
+  - kubetrust.pki.common
+  - kubetrust.pki.common.connection
+  - kubetrust.pki.common.request_timeout
+attributes:
+  check_mode:
+    support: full
+    details: Returns what it would approve now, and does not wait.
+  diff_mode:
+    support: none
+  idempotent:
+    support: full
+options:
+  nodes:
+    description:
+      - The nodes, as names or as dictionaries with these keys. At most 20,000, each named once.
+      - C(name) is the node's name, in any letter case.
+      - C(addresses) lists the DNS names, IPs and CIDRs that its serving certificate may hold, beside its name.
+        The default is the Node's own addresses, which its kubelet writes.
+      - C(since) is a time after its old kubelet stopped, on the node's own clock, in RFC 3339 or epoch seconds.
+        Nothing written before it counts.
+      - C(kubelet_version) is the version that it must report, such as V(1.34) or V(v1.34.3).
+    type: list
+    elements: raw
+    required: true
+  reserved_addresses:
+    description:
+      - Names, IPs and CIDRs that no serving certificate may hold, such as a floating API address.
+      - Wildcards, the C(kubernetes) service, the shared endpoint and other nodes' addresses are always reserved.
+    type: list
+    elements: str
+    default: []
+  wait_state:
+    description: How far the nodes must come.
+    type: str
+    choices:
+      ready: Done.
+      registered: All but Ready, for installs that add the network plugin later.
+    default: ready
+  serving_proof:
+    description: How to prove that a kubelet serves TLS.
+    type: str
+    choices:
+      auto: V(proxy) where that is permitted, else V(direct).
+      proxy: The API server reaches the kubelet, as C(kubectl logs) must. Needs C(get) on C(nodes/proxy).
+      direct: A TLS handshake from this host with the kubelet. A self-signed certificate will do.
+      issued: A serving CSR was issued. Issued CSRs are deleted after an hour.
+      none: No proof.
+    default: auto
+  rebootstrap:
+    description: When to approve a bootstrap request for a Node that exists.
+    type: str
+    choices:
+      when_silent: If its Lease has not moved since its C(since), or for its whole duration while the API answered.
+      always: Also for a live node, which lets any holder of a bootstrap token take that node over.
+      never: The Node must be deleted first.
+    default: when_silent
+  bootstrap_users:
+    description: Users who may ask for a node's first certificate. Add V(system:admin) for OpenShift 3 masters.
+    type: list
+    elements: str
+    default:
+      - system:serviceaccount:openshift-machine-config-operator:node-bootstrapper
+      - system:serviceaccount:openshift-infra:node-bootstrapper
+  bootstrap_groups:
+    description: Groups whose members may ask for a node's first certificate.
+    type: list
+    elements: str
+    default: [system:bootstrappers]
+  wait_timeout:
+    description: Seconds allowed for the whole call. The first look may take O(request_timeout), even if that is longer.
+    type: float
+    default: 300
+  progress_interval:
+    description: Seconds between the lines that say what is still awaited. V(0) turns them off, and so do C(async) and C(no_log).
+    type: float
+    default: 10
+  progress_file:
+    description: A file to keep the current progress line in, for an C(async) task or another program to read.
+    type: path
+"""
+
+EXAMPLES = r"""
+- name: Approve two workers and wait until they work
+  kubetrust.pki.csr_approve_wait:
+    kubeconfig: "{{ admin_kubeconfig }}"
+    nodes:
+      - w1
+      - name: w2
+        addresses: [w2.example.test, 192.0.2.0/24]
+"""
+
+RETURN = r"""
+approved:
+  description: The CSRs that this call approved or, in check mode, would approve.
+  returned: always
+  type: list
+  elements: str
+left_pending:
+  description: The named nodes' CSRs that it did not approve, each with C(name), C(node), C(code) and C(message).
+  returned: always
+  type: list
+  elements: dict
+nodes:
+  description:
+    - For each node, C(done), C(state) and C(timeline), a list of C(seconds) and C(event).
+    - C(state) is V(ready), V(registered), the code of the finding that holds the node up, or V(unknown) if the API could not tell.
+  returned: always
+  type: dict
+  sample: {w1: {done: true, state: ready, timeline: [{seconds: 2.4, event: ready}]}}
+serving_proof:
+  description: The proof that was used.
+  returned: when the API answered
+  type: str
+elapsed:
+  description: Seconds spent.
+  returned: when the options and credentials could be read
+  type: float
+findings:
+  description: What is wrong or was not checked, each with C(code), C(severity), C(subject), C(message) and C(fix).
+  returned: always
+  type: list
+  elements: dict
+"""
+
+from ansible.module_utils.basic import AnsibleModule
+
+from ..module_utils import _edge
+from ..module_utils._approval.approve import approve_and_wait
+from ..module_utils._connection_options import CONNECTION
+
+OPENSHIFT_BOOTSTRAPPERS = [
+    "system:serviceaccount:openshift-machine-config-operator:node-bootstrapper",
+    "system:serviceaccount:openshift-infra:node-bootstrapper",
+]
+ARGUMENTS = {
+    "nodes": {"type": "list", "elements": "raw", "required": True},
+    "reserved_addresses": {"type": "list", "elements": "str", "default": []},
+    "wait_state": {"choices": ["ready", "registered"], "default": "ready"},
+    "serving_proof": {"choices": ["auto", "proxy", "direct", "issued", "none"], "default": "auto"},
+    "rebootstrap": {"choices": ["when_silent", "always", "never"], "default": "when_silent"},
+    "bootstrap_users": {"type": "list", "elements": "str", "default": OPENSHIFT_BOOTSTRAPPERS},
+    "bootstrap_groups": {"type": "list", "elements": "str", "default": ["system:bootstrappers"]},
+    "wait_timeout": {"type": "float", "default": 300},
+    "progress_interval": {"type": "float", "default": 10},
+    "progress_file": {"type": "path"},
+    **CONNECTION,
+}
+
+
+def main() -> None:
+    module = AnsibleModule(ARGUMENTS, required_together=[("client_cert", "client_key")], supports_check_mode=True)
+    _edge.run(
+        module,
+        lambda: approve_and_wait(module.params, check_mode=module.check_mode),
+        libraries=(_edge.CRYPTOGRAPHY, _edge.YAML, _edge.KUBERNETES),
+        defaults={"approved": [], "left_pending": [], "nodes": {}},
+    )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,3 @@
+---
+csr_approve_delegates: [localhost]
+csr_approve_restart_timeout: 60

@@ -1,0 +1,69 @@
+import json
+import re
+
+from lab import PROJECT, plays
+from lab.host import wait_for
+from lab.modules import ModuleRun
+
+EXAMPLES = PROJECT / "docs/examples"
+
+
+def codes(result, severity="error"):
+    findings = result["findings"] if isinstance(result, dict) else [vars(finding) for finding in result]
+    return sorted(finding["code"] for finding in findings if finding["severity"] == severity)
+
+
+def module(name, host=None, env=None, **options):
+    return ModuleRun(name, options, host=host, env=env).result()
+
+
+def start_approving(cluster, nodes, env=None, **options):
+    defaults = {"kubeconfig": cluster.admin_kubeconfig, "nodes": nodes, "wait_timeout": 90}
+    return ModuleRun("csr_approve_wait", {key: value for key, value in (defaults | options).items() if value is not None}, env=env)
+
+
+def approve(cluster, nodes, **options):
+    return start_approving(cluster, nodes, **options).result()
+
+
+def start_and_await_watching(cluster, nodes, **options):
+    """Returns once the call has read the cluster."""
+    progress = cluster.folder / "progress"
+    progress.unlink(missing_ok=True)
+    run = start_approving(cluster, nodes, progress_file=progress, **options)
+    wait_for(lambda: not run.is_running or (progress.exists() and ": " in progress.read_text()), "the call's first look")
+    return run
+
+
+def join(cluster, *names, **settings):
+    for name in names:
+        cluster.start_kubelet(name, **settings)
+    result = approve(cluster, list(names))
+    assert not result["failed"], result["msg"]
+    return result
+
+
+def works(cluster, node):
+    return cluster.is_ready(node) and cluster.reaches_kubelet(node)
+
+
+class Play:
+    def __init__(self, playbook, inventory, *arguments, env=None, **variables):
+        self.process = plays.start_playbook(playbook, inventory, *arguments, variables=variables, env=env)
+
+    def finish(self, *, succeeds=True):
+        try:
+            self.output = self.process.communicate(timeout=400)[0]
+        finally:
+            self.process.kill()
+        assert (self.process.returncode == 0) == succeeds, self.output
+        assert "DEPRECATION" not in self.output, self.output
+        return self
+
+    def count(self, host, column):
+        return int(re.findall(rf"^{re.escape(host)} +: ok.*", self.output, re.MULTILINE)[-1].split(f"{column}=")[1].split()[0])
+
+
+def write_json(path, document):
+    path.write_text(json.dumps(document))
+    return path

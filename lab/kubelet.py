@@ -59,6 +59,8 @@ def prepare(
         "imageGCHighThresholdPercent": 100,
     }
     host.write("/var/lib/kubelet/config.yaml", json.dumps(settings))
+    if host in cluster.masters and not host.path("/var/lib/kubelet/pki").exists():
+        host.path(KUBECONFIG).unlink(missing_ok=True)  # so that it bootstraps, as a joining master does
     if host not in cluster.masters:
         host.write("/etc/kubernetes/pki/ca.crt", cluster.ca_file.read_text())
     host.write(BOOTSTRAP_KUBECONFIG, json.dumps(cluster.kubeconfig({"token": cluster.bootstrap_token})))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 from ansible.plugins.action.normal import ActionModule as Normal
@@ -11,5 +12,4 @@ from ..plugin_utils import _play
 
 class ActionModule(Normal):  # type: ignore[misc]
     def run(self, tmp: None = None, task_vars: dict[str, Any] | None = None) -> dict[str, Any]:
-        _play.drop_local_become(self)
-        return dict(super().run(tmp, task_vars))
+        return _play.run_for_role(self, task_vars, partial(super().run, tmp, task_vars))

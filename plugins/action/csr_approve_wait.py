@@ -38,8 +38,9 @@ class ActionModule(ActionBase):  # type: ignore[misc]
 
     def run(self, tmp: None = None, task_vars: dict[str, Any] | None = None) -> dict[str, Any]:
         result: dict[str, Any] = super().run(tmp, task_vars)
-        if (task_vars or {}).get("__csr_approve_is_role"):
-            _play.drop_local_become(self)
+        return result | _play.run_for_role(self, task_vars, lambda: self._run_module(task_vars))
+
+    def _run_module(self, task_vars: dict[str, Any] | None) -> dict[str, Any]:
         arguments, finished = dict(self._task.args), threading.Event()
         is_async = bool(self._task.async_val) and not self._connection.has_native_async
         try:
@@ -50,9 +51,8 @@ class ActionModule(ActionBase):  # type: ignore[misc]
                     self._low_level_execute_command(f"touch {shlex.quote(arguments['progress_file'])}", sudoable=False)
                 threading.Thread(target=self._show, args=(arguments["progress_file"], interval, finished), daemon=True).start()
             module = "kubetrust.pki.csr_approve_wait"
-            result.update(self._execute_module(module, arguments, task_vars=task_vars, wrap_async=is_async))
+            return dict(self._execute_module(module, arguments, task_vars=task_vars, wrap_async=is_async))
         finally:
             finished.set()
             if not is_async:
                 self._remove_tmp_path(self._connection._shell.tmpdir)
-        return result

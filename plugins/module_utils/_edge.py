@@ -36,6 +36,14 @@ def _check_durations(options: dict[str, Any]) -> None:
             raise Problem(error("invalid_input", name, f"{options[name]} is out of range.", fix))
 
 
+def _hide_misplaced_secrets(options: dict[str, Any]) -> None:
+    """Ansible echoes the options, and a key or a whole kubeconfig may have been given where its path belongs."""
+    for name, value in options.items():
+        is_content = name in ("kubeconfig", "path") and (isinstance(value, dict) or "\n" in str(value))
+        if is_content or "PRIVATE KEY" in str(value):
+            options[name] = "(hidden)"
+
+
 def run(
     module: AnsibleModule,
     work: Callable[[], Outcome],
@@ -51,6 +59,7 @@ def run(
         values, findings = work()
     except Problem as stop:
         values, findings, only_reports = {}, [stop.finding], False
+    _hide_misplaced_secrets(module.params)
     result = {"changed": False, **(defaults or {}), **values, "findings": [finding.as_dict() for finding in findings]}
     if not only_reports:
         for finding in [finding for finding in findings if finding.severity != ERROR][:10]:

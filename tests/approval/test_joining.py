@@ -1,5 +1,6 @@
 """csr_approve_wait, with real kubelets."""
 
+import contextlib
 import time
 
 import pytest
@@ -76,6 +77,27 @@ def test_a_stopped_kubelet_is_not_done_though_its_node_reads_ready(cluster):
     assert cluster.is_ready("w1")
 
 
+@contextlib.contextmanager
+def no_new_csrs(cluster):
+    """A kubelet whose CSR is deleted would at once make another."""
+    api, metadata = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolic", {"name": "no-csrs"}
+    rule = {"apiGroups": ["*"], "apiVersions": ["*"], "operations": ["CREATE"], "resources": ["certificatesigningrequests"]}
+    policy = {"matchConstraints": {"resourceRules": [rule]}, "validations": [{"expression": "false"}]}
+    cluster.api.call("POST", f"{api}ies", {"metadata": metadata, "spec": policy})
+    cluster.api.call("POST", f"{api}ybindings", {"metadata": metadata, "spec": {"policyName": "no-csrs", "validationActions": ["Deny"]}})
+
+    def statuses():
+        trial = pki.csr_object("trial", "client")
+        return {cluster.direct_api(master).send("POST", f"{cluster.csrs}?dryRun=All", trial)[0] for master in cluster.masters}
+
+    wait_for(lambda: statuses() == {422}, "the policy to apply")
+    try:
+        yield
+    finally:
+        cluster.api.call("DELETE", f"{api}ybindings/no-csrs")
+        wait_for(lambda: statuses() == {201}, "the policy to lapse")
+
+
 def test_a_ready_node_without_a_serving_certificate_is_not_done(cluster):
     cluster.start_kubelet("w1")
     elsewhere = [{"name": "w1", "addresses": ["203.0.113.0/24"]}]
@@ -83,9 +105,11 @@ def test_a_ready_node_without_a_serving_certificate_is_not_done(cluster):
     wait_for(lambda: cluster.is_ready("w1"), "w1")
     refused = run.result()
     assert codes(refused) == ["csr_refused"] and cluster["w1"].address in refused["msg"] and refused["changed"]
-    cluster.api.call("DELETE", cluster.csrs)
-    for run in [start_approving(cluster, ["w1"], serving_proof=proof, wait_timeout=6) for proof in ("proxy", "direct")]:
-        result = run.result()
+    with no_new_csrs(cluster):
+        cluster.api.call("DELETE", cluster.csrs)
+        runs = [start_approving(cluster, ["w1"], serving_proof=proof, wait_timeout=6) for proof in ("proxy", "direct")]
+        results = [run.result() for run in runs]
+    for result in results:
         assert codes(result) == ["no_serving_cert"] and "tls" in result["msg"].lower()
 
 
@@ -127,7 +151,7 @@ def test_unfit_csrs_stay_pending_with_their_reasons(cluster):
         ("san_refused", serving(pki.x509.RFC822Name("a@example.test")), node),
         *(("san_reserved", serving(name), node) for name in ("*.lab.test", "kubernetes.default.svc", "10.96.0.1", "w2")),
         *(("san_reserved", serving(name), node) for name in ("api.lab.test", "192.0.2.1", cluster["w2"].address, "192.0.2.200")),
-        ("wrong_requestor", serving(), as_node("w2")),
+        ("wrong_requestor", serving(), ("system:node:w2", "strangers")),
         ("wrong_requestor", serving(), BOOTSTRAPPER),
         ("wrong_requestor", pki.csr_object("w1", "client"), ("someone", "strangers")),
         ("node_alive", pki.csr_object("w1", "client"), BOOTSTRAPPER),
@@ -154,7 +178,9 @@ def test_an_existing_node_bootstraps_again_once_its_lease_is_silent(cluster):
     kubelet.remove_credentials(cluster["w1"])
     run = start_and_await_watching(cluster, ["w1"])
     cluster["w1"].systemctl("start", "kubelet")
-    assert len(run.result()["approved"]) == 2 and works(cluster, "w1")
+    result = run.result()
+    print(result["nodes"])
+    assert len(result["approved"]) == 2 and works(cluster, "w1")
 
 
 @pytest.fixture

@@ -95,7 +95,8 @@ class Fleet:
             sorted_csrs = rounds.sort(evidence, self.settings, self.reserved, moment)
             standing = readiness.assess(evidence, sorted_csrs, self.settings, moment.now)
             self._judged[name] = (sorted_csrs, standing)
-            self.note(name, standing.awaiting or standing.state, moment.now)
+            if not sorted_csrs.to_approve:
+                self.note(name, standing.awaiting or standing.state, moment.now)
             steps.approvals += sorted_csrs.to_approve
             steps.depth_needed = max(steps.depth_needed, sorted_csrs.depth_needed)
             proof = evidence.proof

@@ -13,6 +13,7 @@ from .rounds import Rounds
 
 DONE, REGISTERED = "ready", "registered"
 _READ_LOG = "Read the kubelet's log on that host (journalctl -u kubelet)."
+_AWAITING = {"csr_refused": "CSR refused", "csr_denied": "CSR denied", "csr_failed": "signer failed", "not_issued": "CSR not yet issued"}
 _NETWORK_WORDS = ("NetworkPluginNotReady", "NetworkReady=false")
 
 
@@ -89,7 +90,8 @@ def _unproven(evidence: Evidence, rounds: Rounds, *, is_live: bool) -> Standing:
 def assess(evidence: Evidence, rounds: Rounds, settings: Settings, now: float) -> Standing:
     node, is_live = evidence.node, settings.serving_proof not in ("issued", "none")
     if rounds.blockers:
-        return _held_by(rounds.blockers[0], rounds.blockers[0].code.replace("csr_", "CSR ").replace("not_", "CSR not yet "))
+        awaiting = "bootstrap CSR held until its Lease is silent" if rounds.awaits_silence else _AWAITING[rounds.blockers[0].code]
+        return _held_by(rounds.blockers[0], awaiting)
     is_beating = evidence.is_beating(now)
     if not node or not (is_beating or (is_live and evidence.may_be_alive(now))):
         standing = _lifeless(evidence, node) if node else _unregistered(evidence.named.name, rounds)

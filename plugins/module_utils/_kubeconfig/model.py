@@ -185,3 +185,8 @@ def require_verification(cluster: Entry) -> None:
         message = f"{cluster.at('insecure-skip-tls-verify')} is set. Credentials are never sent to an unverified server."
         fix = "Remove it, and set certificate-authority (and tls-server-name, if the address is not in the certificate)."
         raise problem("insecure", cluster.path, message, fix)
+
+
+def encoded(pem: str) -> str:
+    """The value of a -data field."""
+    return base64.b64encode(pem.encode()).decode()

@@ -1,5 +1,7 @@
 ---
 - name: Approve this batch
+  vars:
+    __kubetrust_is_role: true
   module_defaults:
     group/kubetrust.pki.api:
       kubeconfig: "{{ csr_approve_kubeconfig }}"
@@ -29,7 +31,6 @@
       when: __csr_approve_delegates | length > 1
       delegate_to: "{{ __csr_approve_candidate }}"
       run_once: true
-      ignore_unreachable: true
       failed_when: false
       register: __csr_approve_pings
 
@@ -46,10 +47,7 @@
         wait_timeout: "{{ csr_approve_wait_timeout | default(omit) }}"
         progress_interval: "{{ csr_approve_progress_interval | default(omit) }}"
       delegate_to: "{{ __csr_approve_delegate }}"
-      vars:
-        __csr_approve_is_role: true
       run_once: true
-      ignore_unreachable: true
       failed_when: false
       register: csr_approve_result
 

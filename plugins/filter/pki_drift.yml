@@ -1,0 +1,35 @@
+---
+DOCUMENTATION:
+  name: pki_drift
+  short_description: Compare the certificates and kubeconfigs of several hosts
+  version_added: 1.0.0
+  author: kubetrust.pki maintainers (@kubetrust)
+  description: Finds CAs and service-account keys that disagree, masters that lack the shared name, hosts pinned to one master, and clock skew.
+  positional: endpoint, extra_names, control_plane
+  options:
+    _input:
+      description: Each host's whole result of M(kubetrust.pki.cluster_pki_info).
+      type: dict
+      required: true
+    endpoint:
+      description: The shared API URL. By default, the one in the masters' admin kubeconfigs.
+      type: str
+    extra_names:
+      description: Further names that every master's certificate must cover.
+      type: list
+      elements: str
+    control_plane:
+      description: Hosts that are masters, so that one which could not be read is an error.
+      type: list
+      elements: str
+
+EXAMPLES: |
+  - name: Compare the hosts, each of which has registered cluster_pki_info as pki
+    ansible.builtin.debug:
+      msg: "{{ dict(ansible_play_hosts | zip(ansible_play_hosts | map('extract', hostvars, 'pki'))) | kubetrust.pki.pki_drift }}"
+
+RETURN:
+  _value:
+    description: Findings, each with the C(host) at fault.
+    type: list
+    elements: dict

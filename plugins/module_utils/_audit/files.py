@@ -1,0 +1,219 @@
+"""Reads and checks every certificate, key and kubeconfig of a host's layout. What it keeps is public."""
+
+from __future__ import annotations
+
+import fnmatch
+import posixpath
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+from .._findings import WARNING, Finding, Problem, error, listed, unchecked, warning
+from .._io import credentials
+from .._io.files import Tree
+from .._kubeconfig import model, verify
+from .._kubeconfig.local_server import LocalServer
+from .._kubeconfig.model import Selection
+from .._layouts import BOOTSTRAP, NODE, OTHER, KubeconfigFile, Leaf
+from .._pki import certificates, keys, pem, verdict
+from .._pki.certificates import Bundle, Certificate
+from .._pki.verdict import Demands
+from .._pki.verify import check_key
+
+_REJOIN = "Give the kubelet a bootstrap kubeconfig, remove its expired certificate, restart it, and run the csr_approve role."
+
+
+def expand(tree: Tree, pattern: str, *, is_required: bool = False) -> list[str]:
+    folder, name = posixpath.split(pattern)
+    if "*" not in name:
+        return [pattern] if is_required or tree.exists(pattern) else []
+    return [f"{folder}/{one}" for one in fnmatch.filter(tree.names_in(folder), name) if not one.endswith("-key.pem")]
+
+
+class HostFiles:
+    def __init__(self, server: LocalServer, demands: Demands) -> None:
+        self.server, self._layout, self._tree, self._demands = server, server.layout, server.tree, demands
+        self.is_control_plane = any(path and self._tree.exists(path) for path in (server.config.serving_cert, self._layout.server_config))
+        self.findings: list[Finding] = []
+        self.certificates: list[dict[str, Any]] = []
+        self.kubeconfigs: list[dict[str, Any]] = []
+        self.selections: dict[str, Selection] = {}
+        self.authorities: dict[str, Bundle] = {}
+        self.serving: list[tuple[str, list[Certificate]]] = []
+        self.service_accounts: dict[str, Any] = {}
+        self._unanchored: list[str] = []
+
+    @contextmanager
+    def noting_problems(self) -> Iterator[None]:
+        try:
+            yield
+        except Problem as failure:
+            self.findings.append(failure.finding)
+
+    def _record(self, path: str, certificate: Certificate, *, rotates: bool = False) -> None:
+        if not any(one["path"] == path and one["fingerprint"] == certificate.fingerprint for one in self.certificates):
+            self.certificates.append({"path": path, **certificate.summary(), "is_ca": bool(certificate.is_ca), "rotates": rotates})
+
+    def _read_authorities(self) -> None:
+        for role, paths in self._layout.authorities.items():
+            with self.noting_problems():
+                if path := next(filter(self._tree.exists, paths), None):
+                    self.authorities[role] = self._read_authority(path)
+
+    def _read_authority(self, path: str) -> Bundle:
+        data = self._tree.read(path)
+        bundle = certificates.parse_bundle(data, path)
+        self.findings += pem.placement_findings(data, path)
+        for certificate in bundle.certificates:
+            self._record(path, certificate)
+        if bundle.certificates:  # an old CA that a rotation left in the bundle harms nothing
+            newest = max(bundle.certificates, key=lambda one: one.not_after)
+            rotate = {"expired": "Rotate the CA, by your distribution's procedure. cert_repair never replaces a CA."}
+            self.findings += verdict.with_fix(verdict.judge([newest], replace(self._demands, usage="any"), path), rotate)
+        key_path = Leaf(path, None, "any").key_path(path)
+        if bundle.certificates and self._tree.exists(key_path):  # an external CA has none
+            with self.noting_problems():
+                key_id = keys.key_id(keys.public_part(self._tree.read(key_path), key_path))
+                own = next((one for one in bundle.certificates if one.key_id == key_id), bundle.certificates[0])
+                self.findings += verdict.judge_key(own, key_id, path, key_path)
+        return bundle
+
+    def _own(self, findings: Sequence[Finding]) -> list[Finding]:
+        """A CA's dates are reported once, on its file, and not again on each of its leaves."""
+        reported = {one.code for one in self.findings if any(one.subject == bundle.subject for bundle in self.authorities.values())}
+        return [one for one in findings if not (one.message.startswith("Its issuer") and one.code in reported)]
+
+    def _read_leaf(self, leaf: Leaf, path: str, key_path: str | None = None) -> list[Certificate]:
+        with self.noting_problems():
+            data = self._tree.read(path)
+            chain, trust = certificates.parse(data, path), self.authorities.get(leaf.authority or "")
+            self._record(path, chain[0], rotates=leaf.rotates)
+            self._unanchored += [] if trust else [path]
+            findings = verdict.judge(chain, replace(self._demands, trust=trust, usage=leaf.usage, rotates=leaf.rotates), path)
+            fixes = dict.fromkeys(("expired", "expiring"), self._layout.procedure) if self._layout.procedure else {}
+            if path.endswith("-current.pem"):
+                fixes = {"expired": _REJOIN, "expiring": "Its rotation is overdue: run the csr_approve role on this node."}
+            self.findings += pem.placement_findings(data, path) + verdict.with_fix(self._own(findings), fixes)
+            with self.noting_problems():
+                key_path = key_path or leaf.key_path(path)
+                self.findings += check_key(chain[0], path, self._tree.read(key_path), key_path)
+            return chain
+        return []
+
+    def _read_serving(self) -> None:
+        config, (default, *others) = self.server.config, self._layout.serving
+        wanted = [(default, config.serving_cert or default.path, config.serving_key)]
+        wanted += [(leaf, path, None) for leaf in others for path in expand(self._tree, leaf.path)]
+        wanted += [(Leaf(path, None, "server"), path, key) for path, key in config.named_certs]
+        self.serving = [(path, chain) for leaf, path, key in wanted if (chain := self._read_leaf(leaf, path, key))]
+
+    def _read_self_signed(self) -> None:
+        path = self._layout.self_signed_serving
+        if not path or not self._tree.exists(path) or self._tree.exists(f"{posixpath.dirname(path)}/kubelet-server-current.pem"):
+            return
+        before = len(self.findings)
+        self._read_leaf(Leaf(path, None, "server"), path)
+        self._unanchored = [one for one in self._unanchored if one != path]
+        fix = "Remove it and its key, and restart the kubelet. Only clients that verify kubelets are affected."
+        self.findings[before:] = [replace(one, severity=WARNING, fix=fix) if one.code.startswith("expir") else one for one in self.findings[before:]]
+
+    def _read_service_accounts(self) -> None:
+        config, signing = self.server.config, self.server.config.signing_key
+        if not signing:
+            return
+        with self.noting_problems():
+            trusted = [der for path in config.verification_keys for der in keys.verification_keys(self._tree.read(path), path)]
+            signing = signing if self._tree.exists(signing) or not self._layout.is_managed else config.verification_keys[0]
+            signer = keys.public_part(self._tree.read(signing), signing)
+            self.service_accounts = {
+                "signer": keys.key_id(signer),
+                "public_key": pem.encode("PUBLIC KEY", signer),
+                "trusted": sorted(map(keys.key_id, trusted)),
+                "path": config.verification_keys[0],
+                "live": None,
+            }
+            if signer not in trusted:
+                message = f"It lacks the public key of {signing}, so this server rejects the tokens that it signs."
+                self.findings.append(error("sa_key_mismatch", config.verification_keys[0], message, "Run cert_repair's service_account_keys action."))
+
+    def _embedded_findings(self, path: str, selection: Selection) -> list[Finding]:
+        rotating = self._layout.rotating_client
+        if not (rotating and self._tree.exists(rotating) and selection.user.get("client-certificate-data")):
+            return []
+        message = f"It embeds a certificate that nothing renews, beside the rotating {rotating}."
+        return [warning("embedded_certificate", path, message, "Make it refer to that file, with cert_repair's kubeconfigs action.")]
+
+    def _read_kubeconfig(self, file: KubeconfigFile, path: str, *, is_in_use: bool) -> None:
+        config = model.parse(self._tree.read(path), path)
+        context = model.context_of(config, None)[1]
+        cluster = model.referenced(config, context, "cluster")
+        server, trust = model.server_of(cluster), credentials.trust_of(cluster, self._tree)
+        facts = {
+            "path": path,
+            "purpose": file.purpose,
+            "server": server.url,
+            "server_name": cluster.get("tls-server-name") or server.host,
+            "resolved": [] if file.purpose == OTHER else self.server.resolve(server.host),
+            "is_local": self.is_control_plane and self.server.is_own(server),
+            "trust": trust.pem if trust and file.purpose != OTHER else None,
+            "is_usable": False,
+        }
+        self.kubeconfigs.append(facts)
+        if not is_in_use:
+            return
+        selection = model.select(config)
+        anchors = None if file.purpose in (OTHER, BOOTSTRAP) else self.authorities.get("client")
+        demands = replace(self._demands, trust=anchors, rotates=self._layout.name == "openshift4")
+        findings, leaf = verify.check_files(selection, demands, self._tree)
+        pair = credentials.client_pair(selection.user) if leaf else None
+        if pair and any(one["path"] == pair[0].path for one in self.certificates):
+            judged = {one.code for one in self.findings if one.subject == pair[0].path}
+            self.findings += [one for one in self._own(findings) if one.subject != pair[0].path or one.code not in judged]
+        else:
+            embedded = self._embedded_findings(path, selection) if file.purpose == NODE else []
+            self.findings += embedded + verdict.with_fix(self._own(findings), {"expired": embedded[0].fix} if embedded else {})
+            if leaf and pair:
+                self._record(pair[0].subject, leaf)
+        facts["is_usable"] = not any(one.severity == "error" for one in findings)
+        self.selections[path] = selection
+
+    def _is_joining(self, files: Sequence[tuple[KubeconfigFile, str]]) -> bool:
+        """A bootstrapping kubelet writes its kubeconfig before it has the certificate that this names."""
+        rotating = self._layout.rotating_client
+        if not any(file.purpose == BOOTSTRAP for file, _path in files) or (rotating and self._tree.exists(rotating)):
+            return False
+        for path in (path for file, path in files if file.purpose == NODE):
+            try:
+                if model.select(model.parse(self._tree.read(path), path)).user.file("client-certificate") != rotating:
+                    return False
+            except Problem:
+                return False
+        return True
+
+    def _read_kubeconfigs(self, more: Sequence[str]) -> None:
+        files = [
+            (file, path)
+            for file in self._layout.kubeconfigs
+            for path in expand(self._tree, file.path, is_required=file.is_required and self.is_control_plane)
+        ]
+        idle = NODE if self._is_joining(files) else BOOTSTRAP  # a joined node's bootstrap token may well be spent
+        known = {path for _file, path in files}
+        for file, path in files + [(KubeconfigFile(path, BOOTSTRAP), path) for path in more if path not in known]:
+            with self.noting_problems():
+                self._read_kubeconfig(file, path, is_in_use=file.purpose != idle or path in more)
+
+    def read(self, more_kubeconfigs: Sequence[str] = ()) -> None:
+        self._read_authorities()
+        if self.is_control_plane:
+            self._read_serving()
+            self._read_service_accounts()
+        for leaf in self._layout.leaves:
+            for path in expand(self._tree, leaf.path, is_required=leaf.is_required and self.is_control_plane):
+                self._read_leaf(leaf, path)
+        self._read_self_signed()
+        self._read_kubeconfigs(more_kubeconfigs)
+        if self._unanchored:
+            message = f"Their CA is not on this host, so these chains were not checked: {listed(self._unanchored, 3)}."
+            self.findings.append(unchecked("not_checked", "certificate chains", message, "Check them with cert_san_verify and ca_cert."))
+        self.findings = list(dict.fromkeys(self.findings))

@@ -1,0 +1,19 @@
+#!/usr/bin/python
+# Copyright: kubetrust.pki maintainers
+# GNU General Public License v3.0+ (see COPYING or https://www.gnu.org/licenses/gpl-3.0.txt)
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: _preflight
+short_description: Private to the cert_preflight role
+description: The role's steps on the controller. It reads the role's variables and what its tasks registered.
+author: kubetrust.pki maintainers (@kubetrust)
+options:
+  step: {description: Which step to take., type: str, choices: [absent_masters, survey, conclude], required: true}
+  settings: {description: The role's variables., type: dict, required: true}
+"""
+
+EXAMPLES = ""
+
+RETURN = ""

@@ -1,0 +1,146 @@
+#!/usr/bin/python
+# Copyright: kubetrust.pki maintainers
+# GNU General Public License v3.0+ (see COPYING or https://www.gnu.org/licenses/gpl-3.0.txt)
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: kubeconfig_loopback
+short_description: Point a kubeconfig at this host's own API server, or any other, with proof
+version_added: 1.0.0
+description:
+  - Makes a kubeconfig's current context use the server, and repairs a dangling user when exactly one identity fits.
+    Entries that other contexts use keep their meaning.
+  - It proves the new file before it writes it. A failed proof leaves the old file as it was.
+  - The write is atomic, under kubectl's lock and through links, and keeps owner, mode, unknown fields and file references.
+    As with kubectl, a rewritten file loses its comments.
+author: kubetrust.pki maintainers (@kubetrust)
+requirements: [cryptography >= 3.4.8, PyYAML]
+extends_documentation_fragment:
+  - kubetrust.pki.common
+  - kubetrust.pki.common.request_timeout
+attributes:
+  check_mode:
+    support: full
+  diff_mode:
+    support: full
+    details: Everything but names, servers and paths is hidden.
+  idempotent:
+    support: full
+options:
+  path:
+    description: The kubeconfig to edit.
+    type: path
+    required: true
+  server:
+    description:
+      - The URL to use. Give the shared endpoint to unpin a worker.
+      - By default this host's own API server, at its own port. A working local address is left as it is.
+    type: str
+  context:
+    description: The context to start from, in place of the current one. The result becomes current.
+    type: str
+  user_entry:
+    description: The user entry, where that is ambiguous.
+    type: str
+  tls_server_name:
+    description: The name to verify, where the address is not in the certificate.
+    type: str
+  verify:
+    description: The proof that is needed before writing.
+    type: str
+    choices:
+      auto: V(live) or, while the local server is not yet listening, V(offline).
+      live: Authenticate to the server.
+      offline: Check against O(serving_cert), and report the identity as unchecked.
+      none: No proof.
+    default: auto
+  serving_cert:
+    description: The local API server's certificate. By default, the one that its configuration or the host's layout names.
+    type: path
+  backup:
+    description: Keep the old file beside the new, readable by its owner alone.
+    type: bool
+    default: false
+  mode:
+    description: The file's mode, as in M(ansible.builtin.file). By default it is kept.
+    type: raw
+  owner:
+    description: The file's owner. By default it is kept.
+    type: str
+  group:
+    description: The file's group. By default it is kept.
+    type: str
+"""
+
+EXAMPLES = r"""
+- name: Make the controller-manager use this master's own API server
+  kubetrust.pki.kubeconfig_loopback:
+    path: /etc/kubernetes/controller-manager.conf
+
+- name: Move the kubelet to the load balancer, from its next restart
+  kubetrust.pki.kubeconfig_loopback:
+    path: /etc/kubernetes/kubelet.conf
+    server: "{{ api_endpoint }}"
+    backup: true
+"""
+
+RETURN = r"""
+server:
+  description: The server that the file now uses.
+  returned: when the file could be read
+  type: str
+context:
+  description: Its current context.
+  returned: when the file could be read
+  type: str
+identity:
+  description: The C(username) and C(groups) that the server sees.
+  returned: after a live proof
+  type: dict
+backup_file:
+  description: The backup's path.
+  returned: when O(backup) is set and the file was rewritten
+  type: str
+findings:
+  description: What is wrong or was not checked, each with C(code), C(severity), C(subject), C(message) and C(fix).
+  returned: always
+  type: list
+  elements: dict
+"""
+
+from ansible.module_utils.basic import AnsibleModule
+
+from ..module_utils import _edge
+from ..module_utils._connection_options import REQUEST_TIMEOUT
+from ..module_utils._kubeconfig.loopback import loopback
+
+ARGUMENTS = {
+    "path": {"type": "path", "required": True},
+    "server": {"type": "str"},
+    "context": {"type": "str"},
+    "user_entry": {"type": "str"},
+    "tls_server_name": {"type": "str"},
+    "verify": {"choices": ["auto", "live", "offline", "none"], "default": "auto"},
+    "serving_cert": {"type": "path"},
+    "backup": {"type": "bool", "default": False},
+    "mode": {"type": "raw"},
+    "owner": {"type": "str"},
+    "group": {"type": "str"},
+    **REQUEST_TIMEOUT,
+}
+
+
+def main() -> None:
+    module = AnsibleModule(ARGUMENTS, supports_check_mode=True)
+
+    def set_attributes(path: str) -> bool:
+        changed = module.set_owner_if_different(path, module.params["owner"], False)
+        changed = module.set_group_if_different(path, module.params["group"], changed)
+        return bool(module.set_mode_if_different(path, module.params["mode"], changed))
+
+    _edge.run(module, lambda: loopback(module.params, set_attributes, check_mode=module.check_mode, wants_diff=module._diff))
+
+
+if __name__ == "__main__":
+    main()

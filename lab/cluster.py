@@ -133,7 +133,7 @@ class Cluster:
     def start_signer(self, *flags: str, controllers: str = "csrsigning,csrapproving,nodelifecycle,serviceaccount") -> None:
         manifest = "/etc/kubernetes/manifests/kube-controller-manager.yaml"
         self.signer.write(manifest, self.signer.path(manifest).read_text().replace("*,bootstrapsigner,tokencleaner", controllers))
-        self.signer.define("kube-controller-manager", "--leader-elect=false", "--secure-port=0", *flags, manifest=manifest)
+        self.signer.define("kube-controller-manager", "--leader-elect=false", *flags, manifest=manifest)
         self.signer.systemctl("start", "kube-controller-manager")
 
     def start_balancer(self, *, terminate_tls_with: Path | None = None) -> None:

@@ -1,5 +1,6 @@
 import json
 import re
+from collections.abc import Mapping
 
 from lab import PROJECT, plays
 from lab.host import wait_for
@@ -9,7 +10,7 @@ EXAMPLES = PROJECT / "docs/examples"
 
 
 def codes(result, severity="error"):
-    findings = result["findings"] if isinstance(result, dict) else [vars(finding) for finding in result]
+    findings = result["findings"] if isinstance(result, Mapping) else [vars(finding) for finding in result]
     return sorted(finding["code"] for finding in findings if finding["severity"] == severity)
 
 
@@ -67,3 +68,14 @@ class Play:
 def write_json(path, document):
     path.write_text(json.dumps(document))
     return path
+
+
+def preflight(cluster, *arguments, succeeds, inventory=None, playbook="kubetrust.pki.preflight", **variables):
+    """The run, with `found`: the host and code of each error and warning."""
+    folder = cluster.folder / "kubetrust-report"
+    (folder / "report.json").unlink(missing_ok=True)
+    play = Play(playbook, inventory or plays.inventory(cluster), *arguments, **variables).finish(succeeds=succeeds)
+    printed = re.findall(r"^(?:ERROR|WARNING) (.+?)  (\w+)  ", play.output, re.MULTILINE)
+    play.found = {(host, code) for hosts, code in printed for host in hosts.split(", ")}
+    play.report = json.loads((folder / "report.json").read_text()) if (folder / "report.json").exists() else None
+    return play

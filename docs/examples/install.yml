@@ -6,6 +6,10 @@
   become: true
   gather_facts: false
   tasks:
+    - name: Check that each host will get through
+      ansible.builtin.include_role:
+        name: kubetrust.pki.cert_preflight
+
     - name: Start the kubelet
       ansible.builtin.systemd_service:
         name: kubelet

@@ -7,6 +7,10 @@
   become: true
   gather_facts: false
   tasks:
+    - name: Check the cluster's trust before each master
+      ansible.builtin.include_role:
+        name: kubetrust.pki.cert_preflight
+
     - name: Install the new kubelet
       ansible.builtin.file:
         src: "{{ new_kubelet }}"

@@ -63,7 +63,7 @@ def test_upgrade_play_with_the_first_master_and_delegate_down(cluster):
     join(cluster, "m2", "m3", version=programs.PREVIOUS)
     cluster["m1"].systemctl("stop", "kube-apiserver")
     try:
-        wanted = {"kubelet_version": cluster.version, "new_kubelet": cluster.programs / "kubelet"}
+        wanted = {"kubelet_version": cluster.version, "new_kubelet": cluster.programs / "kubelet", "cert_preflight_ignore": ["unreachable"]}
         Play(EXAMPLES / "upgrade_control_plane.yml", plays.inventory(cluster, down=("m1",)), "--limit=m2,m3", **wanted).finish()
     finally:
         cluster.start_apiservers(cluster["m1"])

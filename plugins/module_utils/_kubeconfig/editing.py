@@ -34,13 +34,17 @@ def server_if_valid(cluster: Entry) -> Endpoint | None:
     return None
 
 
+def _identity_in_name(user_entry: str) -> str:
+    """OpenShift names a user entry IDENTITY/CLUSTER."""
+    return user_entry.partition("/")[0]
+
+
 def _choose_user(config: Kubeconfig, context: Entry, given: str | None, identity_of: IdentityOf) -> str:
     named = given or context.get("user")
     if named in config.users:
         return str(named)
     candidates = [name for name, user in config.users.items() if model.has_credentials(user)]
-    # OpenShift names a user entry IDENTITY/CLUSTER.
-    fitting = [name for name in candidates if name.partition("/")[0] == named.partition("/")[0]] or candidates
+    fitting = [name for name in candidates if _identity_in_name(name) == _identity_in_name(named)] or candidates
     if not given and len({identity_of(config.users[name]) for name in fitting}) == 1:
         return fitting[0]
     cause = f"It has no user named {given}" if given else f"{context.label} names the missing user {named or '(none)'}, and no one identity fits"
@@ -88,13 +92,19 @@ def retarget(
     cluster = _cluster_for(document, config, name, server, server_name)
 
     def already_does_it(other: Entry) -> bool:
-        theirs = other.fields.get("user")
-        is_same_user = theirs == user or (not user_entry and theirs in config.users and identity_of(config.users[theirs]) == identity_of(config.users[user]))
+        theirs = str(other.fields.get("user"))
+        if theirs in config.users:
+            is_same_user = theirs == user or (not user_entry and identity_of(config.users[theirs]) == identity_of(config.users[user]))
+        else:
+            is_same_user = _identity_in_name(theirs) == _identity_in_name(user)
         return is_same_user and other.fields.get("cluster") == cluster and other.fields.get("namespace") == context.fields.get("namespace")
 
     twins = [one for one, other in config.contexts.items() if already_does_it(other)] if cluster != context.get("cluster") else []
-    fields_of(document, "context", name).update({"user": user} if twins else {"user": user, "cluster": cluster})
-    document["current-context"] = twins[0] if twins else name
+    if twins:
+        name = twins[0]
+        user = config.contexts[name].get("user") if config.contexts[name].get("user") in config.users else user
+    fields_of(document, "context", name).update(user=user, cluster=cluster)
+    document["current-context"] = name
     return document
 
 

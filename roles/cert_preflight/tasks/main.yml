@@ -75,4 +75,6 @@
 - name: Fail each host that has a fault, or whose control plane has
   ansible.builtin.fail:
     msg: "The preflight failed on {{ __cert_preflight_result.failures[inventory_hostname] }}. Causes and fixes are in the summary above."
-  when: inventory_hostname in __cert_preflight_result.failures
+  when:
+    - inventory_hostname in __cert_preflight_result.failures
+    - __cert_preflight_only_finds is not defined

@@ -1,0 +1,53 @@
+PYTHON ?= python3
+JOBS ?= 3
+BIN := $(CURDIR)/.venv/bin
+READY := .venv/.ready
+LAB := $(BIN)/python -m lab
+LAB_SUITES := repair approval trust faults versions loopback
+export PATH := $(BIN):$(PATH)
+export ANSIBLE_COLLECTIONS_PATH := $(CURDIR)/build/collections
+
+.PHONY: test unit lint sanity demo bench matrix $(LAB_SUITES)
+
+# Each suite has a lab of its own, so they can run side by side.
+test: $(READY)
+	@if $(LAB) install; then suites="$(LAB_SUITES)"; fi; \
+	$(MAKE) --no-print-directory --keep-going --output-sync -j$(JOBS) $$suites lint sanity unit && \
+	if [ -z "$$suites" ]; then echo "NOT RUN: the tests that need the lab, for the reason above."; [ -z "$$CI" ]; fi
+
+$(READY): requirements.txt requirements-dev.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet -r requirements-dev.txt
+	touch $@
+
+unit: $(READY)
+	pytest -q tests/unit
+
+$(LAB_SUITES): $(READY)
+	$(LAB) run pytest -q tests/$@ </dev/null
+
+lint: $(READY)
+	python -c "from lab import plays; plays.link_collection()"
+	ruff check .
+	ruff format --check --quiet .
+	mypy -p ansible_collections.kubetrust.pki.plugins -p lab -p bench
+	ansible-lint roles playbooks docs/examples galaxy.yml meta </dev/null
+
+# On what users get: the built package, installed outside the checkout.
+sanity: $(READY)
+	set -e; scratch=$$(mktemp -d); trap 'rm -rf "$$scratch"' EXIT; export ANSIBLE_COLLECTIONS_PATH=$$scratch; \
+	ansible-galaxy collection build --output-path "$$scratch" </dev/null; \
+	ansible-galaxy collection install "$$scratch"/*.tar.gz </dev/null; \
+	cd "$$scratch/ansible_collections/kubetrust/pki"; \
+	antsibull-docs lint-collection-docs --plugin-docs --validate-collection-refs=self . </dev/null; \
+	ansible-test sanity --local --python $$(python -c 'import sys; print("%d.%d" % sys.version_info[:2])') </dev/null
+
+demo: $(READY)
+	@if $(LAB) install; then $(LAB) run python -m lab.demo; else python -m lab.demo --without-lab && [ -z "$$CI" ]; fi
+
+bench: $(READY)
+	$(BIN)/pip install --quiet --no-deps --upgrade --target build/baseline ansible==12.3.0
+	$(LAB) run python -m bench $(ONLY)
+
+matrix: $(READY)
+	python -m lab.matrix $(ONLY)

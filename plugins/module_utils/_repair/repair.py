@@ -1,0 +1,154 @@
+"""The stages of one host's repair: plan, apply, then verify or restore."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from .._audit import drift, topology
+from .._audit.host import Scope, audit, local_server
+from .._findings import Finding, error, errors_in, listed, warning
+from .._io.files import HOST
+from .._io.journal import WRITING, WRITTEN, Journal, Record
+from .._layouts import API_SERVER
+from .._pki import names
+from . import plan
+from .plan import Situation, Step
+from .steps import Hands
+
+Outcome = tuple[dict[str, Any], list[Finding]]
+_DOWN = ("refused", "timeout", "tls_failed")
+
+
+class Repair:
+    def __init__(self, options: Mapping[str, Any], journal: Journal) -> None:
+        self._options, self._journal = options, journal
+        self._scope = Scope(warn_days=options["warn_days"], request_timeout=5)
+        self._server = local_server(self._scope)[0]
+
+    def _missing_names(self, info: Mapping[str, Any]) -> list[str]:
+        config, endpoint = self._server.config, self._options["endpoint"]
+        wanted = [*names.service_names(config.service_cidr, config.cluster_domain), *filter(None, [config.advertised])]
+        wanted += [names.parse_endpoint(endpoint, "endpoint").host] if endpoint else []
+        wanted += names.checked_names(self._options["extra_names"], "extra_names")
+        chains = topology.serving_chains(info) if info["api_server"] else []
+        return [name for name in dict.fromkeys(wanted) if chains and all(chain[0].missing([name]) for _path, chain in chains)]
+
+    def _plan(self, info: Mapping[str, Any]) -> tuple[list[Step], list[Finding]]:
+        options, authorities = self._options, [one["path"] for one in info["authorities"].values()]
+        situation = Situation(
+            layout=self._server.layout,
+            info=info,
+            findings=[Finding(*(one[key] for key in Finding.__dataclass_fields__)) for one in options["findings"]],
+            now=time.time(),
+            warn_days=options["warn_days"],
+            endpoint=options["endpoint"] or None,
+            missing_names=self._missing_names(info),
+            signers=options["signers"],
+            signing_authorities=[path for path in authorities if HOST.exists(path.removesuffix(".crt") + ".key")],
+        )
+        return plan.plan(situation, options["actions"])
+
+    def recover(self, *, check_mode: bool) -> Outcome:
+        """A run killed while writing is undone. One killed later is finished by the next `apply`."""
+        record = self._journal.read()
+        if not record or record.phase != WRITING:
+            return {}, []
+        if not check_mode:
+            self._journal.restore(record)
+        return {"changed": True, "restored": record.paths}, []
+
+    def plan(self) -> Outcome:
+        steps, by_hand = self._plan(audit(self._scope)[0])
+        unfinished = self._journal.read()
+        lines = [step.description + (f", then restart {step.restart}" if step.restart else "") for step in steps]
+        lines += ["finish the repair that was interrupted"] if unfinished else []
+        restart = _restarts(steps, unfinished)
+        return {"steps": lines, "restart": restart, "by_hand": [finding.as_dict() for finding in by_hand]}, []
+
+    def apply(self) -> Outcome:
+        info, findings = audit(self._scope)
+        steps, unfinished = self._plan(info)[0], self._journal.read()
+        tolerated = [[one.code, one.subject] for one in errors_in(findings)]
+        record = unfinished or Record(self._journal.new_backup(), tolerated=tolerated, was_ready=bool((info["api_server"] or {}).get("is_ready")))
+        mended = [[finding.code, finding.subject] for step in steps for finding in step.mends]
+        record = self._journal.save(replace(record, phase=WRITING, restart=_restarts(steps, unfinished), mended=record.mended + mended))
+
+        def back_up(path: str) -> None:
+            nonlocal record
+            record = self._journal.back_up(record, path)
+
+        hands = Hands(self._server, self._journal.scratch(), back_up, self._options["wait_timeout"])
+        for step in steps:
+            hands.take(step)
+        self._journal.save(replace(record, phase=WRITTEN))
+        advice = [_keep_names(step, self._server.layout.name) for step in steps if step.action == plan.APISERVER_SANS]
+        return {"changed": True, "restart": record.restart, "backup": record.backup}, advice
+
+    def _faults(self, record: Record) -> list[Finding]:
+        info, findings = audit(self._scope)
+        alone, server = {"this host": info}, info["api_server"] or {}
+        found = topology.survey(alone, endpoint=self._options["endpoint"] or None)
+        findings += [finding for _host, finding in drift.compare(alone, found, self._options["extra_names"])]
+        awaits_restart = API_SERVER in record.restart and not self._options["restarted"]
+        faults = [
+            one
+            for one in findings
+            if one.severity != "unchecked"
+            and ([one.code, one.subject] in record.mended or (errors_in([one]) and [one.code, one.subject] not in record.tolerated))
+            and not (awaits_restart and one.code in ("sa_key_mismatch", "served_differs") and "running" in one.message.lower())
+            # Expired etcd certificates keep a server down until enough masters are mended.
+            and not (one.code in _DOWN and not record.was_ready)
+            and not (one.code == "expiring" and one.message.startswith("Its issuer"))
+        ]
+        accounts, expected = info["service_accounts"], set(self._expected_keys())
+        if not awaits_restart and API_SERVER in record.restart and accounts and accounts["live"] is not None and not expected <= set(accounts["live"]):
+            faults.append(error("sa_key_mismatch", accounts["path"], "The API server has not loaded the new keys.", "Check that the restart tasks restart it."))
+        if record.was_ready and not server.get("is_ready"):
+            faults.append(error("repair_failed", API_SERVER, "It was healthy before the repair, and is not now.", "Read its log."))
+        return faults
+
+    def _expected_keys(self) -> list[str]:
+        is_asked = plan.SERVICE_ACCOUNT_KEYS in self._options["actions"]
+        return list(plan.signer_keys(self._options["signers"])) if is_asked else []
+
+    def verify(self) -> Outcome:
+        record, deadline = self._journal.read(), time.monotonic() + self._options["wait_timeout"]
+        while record and (faults := self._faults(record)):
+            if time.monotonic() > deadline:
+                return {}, [replace(fault, severity="error") for fault in faults]
+            time.sleep(1)
+        if record:
+            self._journal.close()
+        return {}, []
+
+    def restore(self) -> Outcome:
+        record = self._journal.read()
+        if record:
+            self._journal.restore(record)
+        was_written = record is not None and record.phase == WRITTEN
+        return {"changed": bool(record and record.paths), "restart": record.restart if record and was_written else []}, []
+
+
+def _restarts(steps: list[Step], unfinished: Record | None) -> list[str]:
+    order = ("etcd", API_SERVER)  # what the others depend on comes first
+    components = dict.fromkeys([*(unfinished.restart if unfinished else ()), *(step.restart for step in steps if step.restart)])
+    return sorted(components, key=lambda name: order.index(name) if name in order else len(order))
+
+
+def _keep_names(step: Step, layout: str) -> Finding:
+    place = "apiServer.certSANs in the kubeadm-config ConfigMap (kubectl -n kube-system edit configmap kubeadm-config)"
+    place = "supplementary_addresses_in_ssl_keys in kubespray's inventory" if layout == "kubespray" else place
+    message = f"It now covers {listed(step.details['names'])}. So that upgrades and new masters keep that, add the same to {place}."
+    return warning("stored_config", step.path, message, f"Update {place}.")
+
+
+def run_stage(options: Mapping[str, Any], *, check_mode: bool) -> Outcome:
+    repair = Repair(options, Journal())
+    if options["stage"] == "recover":
+        return repair.recover(check_mode=check_mode)
+    if check_mode and options["stage"] != "plan":
+        return {}, []
+    return {"plan": repair.plan, "apply": repair.apply, "verify": repair.verify, "restore": repair.restore}[options["stage"]]()

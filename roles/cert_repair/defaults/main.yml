@@ -1,0 +1,8 @@
+---
+cert_repair_actions: []
+cert_repair_endpoint: ""
+cert_repair_control_plane: []
+cert_repair_extra_names: []
+cert_repair_restart_tasks: ""
+cert_repair_warn_days: 30
+cert_repair_wait_timeout: 120

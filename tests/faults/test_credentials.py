@@ -1,0 +1,124 @@
+"""Every way to authenticate and connect, against the real API."""
+
+import base64
+import contextlib
+import json
+import select
+import socket
+import socketserver
+import sys
+import threading
+
+import pytest
+import yaml
+
+from lab import faults, pki
+from lab.cluster import ENDPOINT
+from lab.interposer import Interposer
+from lab.simulated import BOOTSTRAPPER, Kubelets, pending_csr
+from tests.helpers import approve, codes, module, start_and_await_watching, write_json
+
+
+@pytest.fixture(scope="module")
+def token(cluster):
+    cluster.kubectl("create", "serviceaccount", "approver")
+    cluster.kubectl("create", "clusterrolebinding", "approver", "--clusterrole=cluster-admin", "--serviceaccount=default:approver")
+    return cluster.kubectl("create", "token", "approver").strip()
+
+
+@pytest.fixture
+def sees_csr(cluster):
+    name = pending_csr(cluster, pki.csr_object("n0", "client"), BOOTSTRAPPER)
+    return lambda **options: approve(cluster, ["n0"], _ansible_check_mode=True, **options)["approved"] == [name]
+
+
+def plugin(script):
+    return {"exec": {"apiVersion": "client.authentication.k8s.io/v1", "command": sys.executable, "args": ["-c", script]}}
+
+
+def printing(**status):
+    return plugin(f"print({json.dumps({'kind': 'ExecCredential', 'status': status})!r})")
+
+
+def test_tokens_certificates_and_exec_plugins(cluster, tmp_path, token, sees_csr):
+    admin = pki.issue("admin", faults.authority(cluster["m1"]), organizations=["system:masters"])
+    certificate = admin.save(tmp_path / "admin.crt")
+    for user in ({"token": token}, printing(token=token), printing(clientCertificateData=admin.pem, clientKeyData=admin.key_pem)):
+        assert sees_csr(kubeconfig=write_json(tmp_path / "config", cluster.kubeconfig(user)))
+    assert sees_csr(kubeconfig=None, host=ENDPOINT, ca_cert=cluster.ca_file, client_cert=certificate, client_key=tmp_path / "admin.key")
+    assert sees_csr(kubeconfig=None, env={"K8S_AUTH_HOST": ENDPOINT, "K8S_AUTH_API_KEY": token, "K8S_AUTH_SSL_CA_CERT": cluster.ca_file})
+    assert sees_csr(kubeconfig=[str(tmp_path / "absent"), str(cluster.admin_kubeconfig)])
+
+
+def test_in_cluster_credentials(cluster, token):
+    host = cluster["w1"]
+    host.write("/run/secrets/kubernetes.io/serviceaccount/token", token)
+    host.write("/run/secrets/kubernetes.io/serviceaccount/ca.crt", cluster.ca_file.read_text())
+    env = {"KUBERNETES_SERVICE_HOST": "api.lab.test", "KUBERNETES_SERVICE_PORT": "443", "HOME": "/tmp"}
+    assert module("csr_approve_wait", host, env, nodes=["n0"], _ansible_check_mode=True)["nodes"]["n0"]["state"] == "no_csr"
+
+
+def test_it_never_goes_on_unverified_or_anonymous(cluster, tmp_path, token):
+    def refusal(user, **server):
+        config = cluster.kubeconfig(user)
+        config["clusters"][0]["cluster"] |= server
+        result = approve(cluster, ["n0"], kubeconfig=write_json(tmp_path / "config", config), wait_timeout=1, request_timeout=2)
+        assert token not in json.dumps(result)
+        return codes(result), result["msg"]
+
+    failed, message = refusal(plugin(f"import sys; sys.exit('please log in again; stale: {token}')"))
+    assert failed == ["exec_failed"] and "please log in again" in message
+    assert refusal({})[0] == ["anonymous"]
+    assert refusal({"token": token}, **{"insecure-skip-tls-verify": True})[0] == ["insecure"]
+    assert refusal({"token": token}, **{"certificate-authority-data": pki.b64(pki.authority().pem)})[0] == ["untrusted"]
+    assert refusal({"token": token}, **{"tls-server-name": "kube-apiserver"})[0] == ["san_missing"]  # its CN
+
+
+@pytest.mark.parametrize("is_renewed", [True, False])
+def test_credentials_that_expire_during_the_call(cluster, tmp_path, is_renewed):
+    valid = ["first"]
+    (tmp_path / "token").write_text("first")
+    with Interposer(cluster, lambda request: None if request.headers["Authorization"] == f"Bearer {valid[0]}" else (401, {})) as between:
+        config = json.loads(between.kubeconfig.read_text())
+        config["users"][0]["user"] = {"tokenFile": "token"}
+        with Kubelets(cluster, ["n0"]) as kubelets:
+            call = start_and_await_watching(cluster, ["n0"], kubeconfig=write_json(tmp_path / "config", config))
+            valid[0] = "second"
+            (tmp_path / "token").write_text("second" if is_renewed else "first")
+            kubelets.start()
+            result = call.result()
+    assert codes(result)[-1:] == ([] if is_renewed else ["unauthorized"]) and result["nodes"]["n0"]["done"] == is_renewed
+
+
+class Tunnel(socketserver.StreamRequestHandler):
+    def handle(self):
+        head = b"".join(iter(self.rfile.readline, b"\r\n")).decode()
+        self.server.heads.append(head)
+        with socket.create_connection(("api.lab.test", 443)) as upstream, contextlib.suppress(OSError):
+            self.wfile.write(b"HTTP/1.1 200 OK\r\n\r\n")
+            while ready := select.select([self.request, upstream], [], [], 30)[0]:
+                if not (data := ready[0].recv(2**16)):
+                    return
+                (upstream if ready[0] is self.request else self.request).sendall(data)
+
+
+def test_proxies(cluster, tmp_path, sees_csr):
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Tunnel) as proxy:
+        proxy.heads, proxy.daemon_threads = [], True
+        threading.Thread(target=proxy.serve_forever, daemon=True).start()
+        url = f"http://me:secret@127.0.0.1:{proxy.server_address[1]}"
+        config = yaml.safe_load(cluster.admin_kubeconfig.read_text())
+        config["clusters"][0]["cluster"]["proxy-url"] = url
+        path = write_json(tmp_path / "config", config)
+
+        assert sees_csr(env={"HTTPS_PROXY": url, "NO_PROXY": ".lab.test"}) and not proxy.heads
+        for works in (
+            lambda: sees_csr(env={"HTTPS_PROXY": url}),
+            lambda: sees_csr(kubeconfig=path, env={"NO_PROXY": "*"}),
+            lambda: module("kubeconfig_verify", path=path)["identity"],
+        ):
+            proxy.heads.clear()
+            assert works() and base64.b64encode(b"me:secret").decode() in proxy.heads[0]
+        proxy.shutdown()
+    for result in (module("kubeconfig_verify", path=path), approve(cluster, ["n0"], kubeconfig=path, wait_timeout=1, request_timeout=1)):
+        assert codes(result) == ["refused"] and "proxy http://127.0.0.1" in result["msg"] and "secret" not in json.dumps(result)

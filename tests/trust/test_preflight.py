@@ -1,0 +1,130 @@
+"""The cert_preflight role: each fault gives the right code on the right host, and on no other."""
+
+import os
+
+import pytest
+
+from lab import faults, pki, plays
+from lab.cluster import ENDPOINT, PKI
+from lab.host import wait_for
+from lab.kubelet import BOOTSTRAP_KUBECONFIG, KUBECONFIG
+from tests.helpers import preflight, write_json
+from tests.lab_faults import CANNOT_CONNECT
+
+
+def test_a_healthy_cluster_is_quiet_and_untouched(cluster):
+    faults.set_user(cluster["w1"], BOOTSTRAP_KUBECONFIG, {"token": "labtok.0000000000000000"})  # spent
+    cluster["m2"].path(f"{PKI}/ca.key").unlink()  # an external CA
+    cluster["m3"].write(f"{PKI}/ca.crt", cluster.ca_file.read_text() + pki.authority("next").pem)  # a rotation
+    faults.set_server(cluster["m1"], KUBECONFIG, ENDPOINT)
+    before = faults.files_of(cluster)
+    play = preflight(cluster, "-vvv", succeeds=True)
+    assert play.report["findings"] == [] and play.report["endpoint"] == ENDPOINT and faults.files_of(cluster) == before
+    assert {state for row in play.report["hosts"].values() for state in row["checks"].values()} == {"ok", "n/a"}
+    assert len(play.report["hosts"]["m1"]["certificates"]) == 15
+    secrets = ["PRIVATE KEY", cluster.bootstrap_token, cluster["m1"].path(f"{PKI}/sa.key").read_text().splitlines()[5]]
+    assert not [secret for secret in secrets if secret in play.output]
+
+
+@pytest.mark.parametrize("code", CANNOT_CONNECT)
+def test_a_node_that_cannot_connect_is_caught_before_it_joins(cluster, code):
+    with faults.editing(cluster["w2"], BOOTSTRAP_KUBECONFIG) as kubeconfig:
+        CANNOT_CONNECT[code](kubeconfig["clusters"][0]["cluster"], kubeconfig["users"][0]["user"])
+    found = preflight(cluster, "--limit=w2", succeeds=False).found
+    assert found == {("w2", code)} | ({("w2", "ca_mismatch")} if code == "untrusted" else set())
+
+
+def test_a_host_with_no_files_is_checked_with_the_given_ca(cluster):
+    for path in (BOOTSTRAP_KUBECONFIG, f"{PKI}/ca.crt"):
+        cluster["w2"].path(path).unlink()
+    found = preflight(cluster, "--limit=w2", succeeds=False, cert_preflight_ca_cert=pki.authority("other").pem).found
+    assert found == {("w2", "ca_mismatch"), ("w2", "untrusted")}
+
+
+def test_the_known_failures_are_found_however_the_play_is_run(cluster, tmp_path):
+    faults.dangle_user(cluster["m1"])
+    faults.pin(cluster["w1"], cluster["m1"])
+    faults.new_service_account_key(cluster, cluster["m2"])
+    faults.reissue(cluster["m3"], "apiserver", without=["api.lab.test"])
+    faults.wait_until_served(cluster["m3"])
+    expected = {("m1", "dangling_user"), ("w1", "pinned_to_master"), ("m2", "sa_key_mismatch"), ("m3", "san_missing")}
+
+    whole = preflight(cluster, succeeds=False)
+    assert whole.found == expected and len(whole.report["findings"]) == 5  # both of w1's kubeconfigs
+    assert preflight(cluster, "--limit=w1", succeeds=False).found == expected
+    checked = preflight(cluster, "--check", succeeds=False)
+    assert checked.found == expected and checked.report is None
+
+    include = {"include_role": {"name": "kubetrust.pki.cert_preflight"}}
+    serial = write_json(tmp_path / "serial.yml", [{"hosts": "all", "serial": 1, "gather_facts": False, "tasks": [include]}])
+    options = {"cert_preflight_fail_on": "never", "cert_preflight_report_dir": cluster.folder / "kubetrust-report"}
+    report = preflight(cluster, succeeds=True, playbook=serial, **options).report
+    assert sorted(report["findings"], key=str) == sorted(whole.report["findings"], key=str) and len(report["hosts"]) == 5
+
+    for limit in ("all", "w1"):
+        play = preflight(cluster, f"--limit={limit}", succeeds=False, inventory=plays.inventory(cluster, down=("m1",)))
+        assert {host for host, code in play.found if code == "sa_key_mismatch"} in ({"m2"}, {"m3"})  # one against one
+        assert {one for one in play.found if one[1] != "sa_key_mismatch"} == {("m1", "unreachable"), ("w1", "pinned_to_master"), ("m3", "san_missing")}
+
+
+def test_faults_in_files_go_to_their_hosts(cluster):
+    m1, m2, m3 = cluster.masters
+    faults.reissue(m1, "apiserver", without=["10.96.0.1", "kubernetes.default.svc.cluster.local"], adding=[pki.x509.DNSName("10.96.0.1")])
+    faults.wait_until_served(m1)
+    m2.write(f"{PKI}/front-proxy-client.key", pki.private_pem(pki.new_key()))
+    faults.reissue(m3, "etcd/peer", ca="etcd/ca", days=(-360, 5))
+    faults.set_server(m3, "/etc/kubernetes/scheduler.conf", ENDPOINT)
+    faults.set_user(cluster["w1"], KUBECONFIG, faults.expired_client(cluster, "system:node:w1", "system:nodes"))
+    play = preflight(cluster, succeeds=False)
+    assert play.found == {
+        ("m1", "san_missing"), ("m2", "key_mismatch"), ("m3", "expiring"), ("m3", "not_loopback"), ("w1", "expired"), ("w1", "embedded_certificate"),
+    }  # fmt: skip
+    assert "kubernetes.default.svc.cluster.local, 10.96.0.1 (present as DNS, needed as IP)" in play.output
+
+
+def test_running_servers_are_compared_with_their_files(cluster):
+    m1, m2, _m3 = cluster.masters
+    keys = {name: m2.path(f"{PKI}/{name}").read_text() for name in ("sa.key", "sa.pub")}
+    faults.new_service_account_key(cluster, m2)
+    for name, text in keys.items():
+        m2.write(f"{PKI}/{name}", text)
+    # Loading from a copy keeps it serving the old certificate.
+    m1.run("sh", "-c", f"mkdir /tmp/served; cp {PKI}/apiserver.* /tmp/served")
+    cluster.define_apiserver(m1, "--tls-cert-file=/tmp/served/apiserver.crt", "--tls-private-key-file=/tmp/served/apiserver.key")
+    faults.restart_apiserver(cluster, m1)
+    faults.reissue(m1, "apiserver")
+    try:
+        assert preflight(cluster, succeeds=False).found == {("m1", "served_differs"), ("m2", "sa_key_mismatch")}
+    finally:
+        cluster.define_apiserver(m1)
+        m1.systemctl("stop", "kube-apiserver")
+        m2.systemctl("stop", "kube-apiserver")
+
+
+def test_a_balancer_that_ends_tls_is_blamed_once(cluster, tmp_path):
+    pair = pki.issue("balancer", pki.authority("corporate"), names=["api.lab.test"])
+    (tmp_path / "balancer.pem").write_text(pair.pem + pair.key_pem)
+    cluster.start_balancer(terminate_tls_with=tmp_path / "balancer.pem")
+    try:
+        play = preflight(cluster, succeeds=False)
+        cluster.stop_balancer()
+        assert preflight(cluster, "--limit=workers", succeeds=False).found == {("api.lab.test", "refused")}
+    finally:
+        cluster.start_balancer()
+    assert play.found == {("api.lab.test", "lb_terminates_tls")} and "pass TCP through" in play.output
+    wait_for(lambda: cluster.api.answers("/readyz"), "the balancer")
+
+
+def test_a_wrong_clock_and_a_stopped_master_are_found(cluster):
+    shim = "import time\nreal = time.time\ntime.time = lambda: real() + 600\n"
+    cluster["w1"].write("/tmp/skew/sitecustomize.py", shim)
+    cluster["w1"].write("/tmp/skew/python", f'#!/bin/sh\nPYTHONPATH=/tmp/skew exec {cluster.host_python} "$@"\n')
+    os.chmod(cluster["w1"].path("/tmp/skew/python"), 0o755)
+    inventory = plays.inventory(cluster)
+    (inventory.parent / "host_vars").mkdir(exist_ok=True)
+    skewed = write_json(inventory.parent / "host_vars/w1.json", {"ansible_python_interpreter": "/tmp/skew/python"})
+    cluster["m3"].systemctl("stop", "kube-apiserver")
+    try:
+        assert preflight(cluster, succeeds=False).found == {("w1", "clock_skew"), ("m3", "refused")}
+    finally:
+        skewed.unlink()

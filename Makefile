@@ -4,6 +4,7 @@ BIN := $(CURDIR)/.venv/bin
 READY := .venv/.ready
 LAB := $(BIN)/python -m lab
 LAB_SUITES := repair approval trust faults versions loopback
+export PYTHONWARNINGS := ignore:DSA is deprecated
 export PATH := $(BIN):$(PATH)
 export ANSIBLE_COLLECTIONS_PATH := $(CURDIR)/build/collections
 
@@ -35,12 +36,13 @@ lint: $(READY)
 
 # On what users get: the built package, installed outside the checkout.
 sanity: $(READY)
+	install -D lab/get_pip.py build/home/.ansible/test/cache/get_pip_24_2.py
 	set -e; scratch=$$(mktemp -d); trap 'rm -rf "$$scratch"' EXIT; export ANSIBLE_COLLECTIONS_PATH=$$scratch; \
 	ansible-galaxy collection build --output-path "$$scratch" </dev/null; \
 	ansible-galaxy collection install "$$scratch"/*.tar.gz </dev/null; \
 	cd "$$scratch/ansible_collections/kubetrust/pki"; \
 	antsibull-docs lint-collection-docs --plugin-docs --validate-collection-refs=self . </dev/null; \
-	ansible-test sanity --local --python $$(python -c 'import sys; print("%d.%d" % sys.version_info[:2])') </dev/null
+	XDG_CONFIG_HOME=$${XDG_CONFIG_HOME:-$$HOME/.config} HOME=$(CURDIR)/build/home ansible-test sanity --local --python $$(python -c 'import sys; print("%d.%d" % sys.version_info[:2])') </dev/null
 
 demo: $(READY)
 	@if $(LAB) install; then $(LAB) run python -m lab.demo; else python -m lab.demo --without-lab && [ -z "$$CI" ]; fi

@@ -51,7 +51,9 @@ class Api:
         payload = b"" if body is None else json.dumps(body).encode()
         try:
             connection.putrequest(method, path)
-            connection.putheader("Content-Type", "application/merge-patch+json" if method == "PATCH" else "application/json")
+            connection.putheader(
+                "Content-Type", "application/merge-patch+json" if method == "PATCH" else "application/json"
+            )
             connection.putheader("Content-Length", str(len(payload)))
             for index, name in enumerate(who):
                 connection.putheader("Impersonate-Group" if index else "Impersonate-User", name)
@@ -75,7 +77,10 @@ class Api:
     def follow(self, path: str, stop: threading.Event) -> Iterator[Any]:
         """Every object and every change to it, some more than once, through any outage."""
         while not stop.is_set():
-            with contextlib.suppress(OSError, http.client.HTTPException, ValueError), contextlib.closing(self._connect()) as connection:
+            with (
+                contextlib.suppress(OSError, http.client.HTTPException, ValueError),
+                contextlib.closing(self._connect()) as connection,
+            ):
                 connection.request("GET", f"{path}?watch=true&resourceVersion=0")
                 for line in connection.getresponse():
                     event = json.loads(line)

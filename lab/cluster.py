@@ -37,7 +37,8 @@ class Cluster:
         self.host_python = os.environ.get("LAB_HOST_PYTHON", sys.executable)
         names = [f"m{n + 1}" for n in range(masters)] + [f"w{n + 1}" for n in range(workers)]
         self.hosts = {
-            host: Host(host, f"{NETWORK}.{11 + n}", self.folder / host, self.logs / host) for n, host in enumerate(names)
+            host: Host(host, f"{NETWORK}.{11 + n}", self.folder / host, self.logs / host)
+            for n, host in enumerate(names)
         }
         self.masters, self.workers = list(self.hosts.values())[:masters], list(self.hosts.values())[masters:]
         self.signer = self.masters[-1]  # not the first, which tests stop
@@ -58,7 +59,9 @@ class Cluster:
         first = self.masters[0]
         self._install_master(first)
         shutil.copy(first.path(f"{PKI}/ca.crt"), self.ca_file)
-        shutil.copy(first.path(f"/etc/kubernetes/{'super-' if self.minor >= 29 else ''}admin.conf"), self.admin_kubeconfig)
+        shutil.copy(
+            first.path(f"/etc/kubernetes/{'super-' if self.minor >= 29 else ''}admin.conf"), self.admin_kubeconfig
+        )
         self.api = Api(self.admin_kubeconfig, ENDPOINT)
         with ThreadPoolExecutor() as pool:
             others = pool.map(self._install_master, self.masters[1:])
@@ -102,7 +105,10 @@ class Cluster:
             copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(file, copy)
         api = "kubeadm.k8s.io/" + ("v1beta4" if self.minor >= 31 else "v1beta3" if self.minor >= 22 else "v1beta2")
-        node = {"localAPIEndpoint": {"advertiseAddress": host.address}, "nodeRegistration": {"criSocket": "unix:///none"}}
+        node = {
+            "localAPIEndpoint": {"advertiseAddress": host.address},
+            "nodeRegistration": {"criSocket": "unix:///none"},
+        }
         shared = {"controlPlaneEndpoint": f"{ENDPOINT_NAME}:443", "kubernetesVersion": f"v{self.version}"}
         documents = ({"kind": "InitConfiguration"} | node, {"kind": "ClusterConfiguration"} | shared)
         host.write("/tmp/kubeadm.yaml", "\n---\n".join(json.dumps({"apiVersion": api} | part) for part in documents))
@@ -114,7 +120,9 @@ class Cluster:
         etcd = ("--etcd-cafile=", "--etcd-certfile=", "--etcd-keyfile=")
         # List flags add up when repeated, so the manifest's own etcd address has to go.
         manifest = "/etc/kubernetes/manifests/kube-apiserver.yaml"
-        host.write(manifest, host.path(manifest).read_text().replace("https://127.0.0.1:2379", f"http://{GATEWAY}:2379"))
+        host.write(
+            manifest, host.path(manifest).read_text().replace("https://127.0.0.1:2379", f"http://{GATEWAY}:2379")
+        )
         host.define("kube-apiserver", *etcd, *flags, manifest=manifest)
 
     def direct_api(self, master: Host) -> Api:
@@ -130,9 +138,13 @@ class Cluster:
         api = self.direct_api(master)
         wait_for(lambda: api.answers("/readyz"), f"the API server on {master.name} (see {master.logs})")
 
-    def start_signer(self, *flags: str, controllers: str = "csrsigning,csrapproving,nodelifecycle,serviceaccount") -> None:
+    def start_signer(
+        self, *flags: str, controllers: str = "csrsigning,csrapproving,nodelifecycle,serviceaccount"
+    ) -> None:
         manifest = "/etc/kubernetes/manifests/kube-controller-manager.yaml"
-        self.signer.write(manifest, self.signer.path(manifest).read_text().replace("*,bootstrapsigner,tokencleaner", controllers))
+        self.signer.write(
+            manifest, self.signer.path(manifest).read_text().replace("*,bootstrapsigner,tokencleaner", controllers)
+        )
         self.signer.define("kube-controller-manager", "--leader-elect=false", *flags, manifest=manifest)
         self.signer.systemctl("start", "kube-controller-manager")
 
@@ -223,6 +235,10 @@ class Cluster:
 
     def csr_states(self) -> dict[str, str]:
         def state(status: dict[str, Any]) -> str:
-            return "Issued" if status.get("certificate") else str(status.get("conditions", [{"type": "Pending"}])[0]["type"])
+            return (
+                "Issued"
+                if status.get("certificate")
+                else str(status.get("conditions", [{"type": "Pending"}])[0]["type"])
+            )
 
         return {csr["metadata"]["name"]: state(csr["status"]) for csr in self.api.get(self.csrs)["items"]}

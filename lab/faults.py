@@ -64,7 +64,13 @@ def authority(host: Host, name: str = "ca") -> pki.Pair:
 
 
 def reissue(
-    host: Host, name: str, *, ca: str = "ca", without: Sequence[str] = (), adding: Sequence[Any] = (), days: tuple[float, float] = (-1, 365)
+    host: Host,
+    name: str,
+    *,
+    ca: str = "ca",
+    without: Sequence[str] = (),
+    adding: Sequence[Any] = (),
+    days: tuple[float, float] = (-1, 365),
 ) -> None:
     """Replaces a certificate in the pki folder, and keeps its key."""
     path = host.path(f"{PKI}/{name}.crt")
@@ -74,21 +80,38 @@ def reissue(
     names = [one for one in extensions.get(x509.SubjectAlternativeName, ()) if str(one.value) not in without]
     organizations = [subject["O"]] if "O" in subject else []
     purposes = list(extensions[x509.ExtendedKeyUsage])
-    new = pki.issue(subject["CN"], authority(host, ca), names=[*names, *adding], organizations=organizations, purposes=purposes, days=days, key=old.key)
+    new = pki.issue(
+        subject["CN"],
+        authority(host, ca),
+        names=[*names, *adding],
+        organizations=organizations,
+        purposes=purposes,
+        days=days,
+        key=old.key,
+    )
     path.write_text(new.pem)
 
 
 def wait_until_served(master: Host) -> None:
     stored = master.path(f"{PKI}/apiserver.crt").read_text()
-    wait_for(lambda: ssl.get_server_certificate((master.address, 6443)) == stored, f"{master.name} to load its certificate")
+    wait_for(
+        lambda: ssl.get_server_certificate((master.address, 6443)) == stored, f"{master.name} to load its certificate"
+    )
 
 
 def expired_client(cluster: Cluster, name: str, *organizations: str) -> dict[str, str]:
-    return pki.issue(name, authority(cluster.masters[0]), organizations=organizations, purposes=[pki.CLIENT], days=(-366, -1)).as_user
+    return pki.issue(
+        name, authority(cluster.masters[0]), organizations=organizations, purposes=[pki.CLIENT], days=(-366, -1)
+    ).as_user
 
 
 def files_of(cluster: Cluster) -> dict[Path, bytes]:
-    return {path: path.read_bytes() for host in cluster.hosts.values() for path in host.path("/etc/kubernetes").rglob("*") if path.is_file()}
+    return {
+        path: path.read_bytes()
+        for host in cluster.hosts.values()
+        for path in host.path("/etc/kubernetes").rglob("*")
+        if path.is_file()
+    }
 
 
 @contextlib.contextmanager

@@ -79,7 +79,9 @@ class Host:
         wait_for(self.path("/run/units").exists, f"{self.name} to boot (see {self.logs}/init.log)", 30)
         run("ip", "link", "add", f"v-{self.name}", "type", "veth", "peer", "name", "eth0", "netns", str(self.pid))
         run("ip", "link", "set", f"v-{self.name}", "master", "br0", "up")
-        setup = f"link set lo up\naddr add {self.address}/24 dev eth0\nlink set eth0 up\nroute add default via {GATEWAY}\n"
+        setup = (
+            f"link set lo up\naddr add {self.address}/24 dev eth0\nlink set eth0 up\nroute add default via {GATEWAY}\n"
+        )
         self.run("ip", "-batch", "-", stdin=setup)
 
     def shut_down(self) -> None:

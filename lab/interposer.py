@@ -50,12 +50,17 @@ class _Handler(BaseHTTPRequestHandler):
             self._begin(fault[0], [("Retry-After", "1")] if fault[0] == 429 else [])
             self._pass(json.dumps(fault[1]).encode() + b"\n")
             return self._pass(b"")
-        with contextlib.closing(http.client.HTTPSConnection(ENDPOINT_NAME, context=self.server.upstream, timeout=120)) as upstream:
-            upstream.request(self.command, self.path, body or None, {name: self.headers[name] for name in ("Accept", "Content-Type")})
+        with contextlib.closing(
+            http.client.HTTPSConnection(ENDPOINT_NAME, context=self.server.upstream, timeout=120)
+        ) as upstream:
+            upstream.request(
+                self.command, self.path, body or None, {name: self.headers[name] for name in ("Accept", "Content-Type")}
+            )
             response = upstream.getresponse()
             if fault == LOSE_REPLY:
                 self.close_connection = True
-                return self.connection.shutdown(socket.SHUT_RDWR)
+                self.connection.shutdown(socket.SHUT_RDWR)
+                return None
             self._begin(response.status, [])
             while data := response.read1(2**16):
                 self.server.bytes_passed += len(data)
@@ -79,12 +84,16 @@ class Interposer(ThreadingHTTPServer):
         self.requests: list[tuple[float, str, str, str]] = []
         self.generation = self.bytes_passed = 0
         self.closed = threading.Event()
-        certificate = pki.issue("interposer", faults.authority(cluster.masters[0]), names=["127.0.0.1"]).save(cluster.folder / "interposer.crt")
+        certificate = pki.issue("interposer", faults.authority(cluster.masters[0]), names=["127.0.0.1"]).save(
+            cluster.folder / "interposer.crt"
+        )
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.load_cert_chain(certificate, certificate.with_suffix(".key"))
         self.socket = context.wrap_socket(self.socket, server_side=True, do_handshake_on_connect=False)
         self.kubeconfig = cluster.folder / "interposer.conf"
-        self.kubeconfig.write_text(json.dumps(cluster.kubeconfig({"token": "unread"}, f"https://127.0.0.1:{self.server_port}")))
+        self.kubeconfig.write_text(
+            json.dumps(cluster.kubeconfig({"token": "unread"}, f"https://127.0.0.1:{self.server_port}"))
+        )
         threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
 
     def stall(self) -> None:

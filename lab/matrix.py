@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import subprocess
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 from lab import programs
@@ -22,15 +23,21 @@ def environment(name: str, python: str, *packages: str) -> Path:
 
 def main(chosen: list[str]) -> int:
     here = Path(sys.executable)
-    rows = {
+    rows: dict[str, Callable[[], tuple[Path, Path, str]]] = {
         "kubernetes-1.29": lambda: (here, here, "1.29.4"),
         "kubernetes-1.17": lambda: (here, here, "1.17.5"),
         "oldest": lambda: (
             environment("oldest-controller", "3.10", "ansible-core==2.16.*", *_NEWEST_LIBRARIES, *_TEST_TOOLS),
-            environment("oldest-host", "3.9", *_OLDEST_LIBRARIES, "ansible-core==2.15.*"),  # lab.modules needs its module_utils
+            environment(
+                "oldest-host", "3.9", *_OLDEST_LIBRARIES, "ansible-core==2.15.*"
+            ),  # lab.modules needs its module_utils
             programs.CURRENT,
         ),
-        "newest": lambda: (new := environment("newest", "3.14", "ansible-core", *_NEWEST_LIBRARIES, *_TEST_TOOLS), new, programs.CURRENT),
+        "newest": lambda: (
+            new := environment("newest", "3.14", "ansible-core", *_NEWEST_LIBRARIES, *_TEST_TOOLS),
+            new,
+            programs.CURRENT,
+        ),
     }
     failed = []
     for name in chosen or rows:

@@ -19,7 +19,13 @@ class ModuleRun:
     ) -> None:
         python = os.environ.get("LAB_HOST_PYTHON", sys.executable)
         settings = [f"{name}={value}" for name, value in {"PYTHONPATH": str(plays.COLLECTIONS), **(env or {})}.items()]
-        command = [*(host.enter if host else ["env"]), *settings, python, "-m", f"ansible_collections.kubetrust.pki.plugins.modules.{module}"]
+        command = [
+            *(host.enter if host else ["env"]),
+            *settings,
+            python,
+            "-m",
+            f"ansible_collections.kubetrust.pki.plugins.modules.{module}",
+        ]
         self._output = tempfile.TemporaryFile("w+")  # noqa: SIM115
         with tempfile.TemporaryFile("w+") as arguments:
             json.dump({"ANSIBLE_MODULE_ARGS": options}, arguments, default=str)

@@ -91,11 +91,17 @@ def issue(
     key: Any = None,
     extensions: Sequence[tuple[Any, bool]] = (),
 ) -> Pair:
-    key, subject, now = key or new_key(), distinguished(name, organizations), datetime.datetime.now(datetime.timezone.utc)
+    key, subject, now = (
+        key or new_key(),
+        distinguished(name, organizations),
+        datetime.datetime.now(datetime.timezone.utc),
+    )
     builder = x509.CertificateBuilder(
         issuer.certificate.subject if issuer else subject, subject, key.public_key(), x509.random_serial_number()
     )
-    builder = builder.not_valid_before(now + datetime.timedelta(days[0])).not_valid_after(now + datetime.timedelta(days[1]))
+    builder = builder.not_valid_before(now + datetime.timedelta(days[0])).not_valid_after(
+        now + datetime.timedelta(days[1])
+    )
     if names:
         builder = builder.add_extension(x509.SubjectAlternativeName([general_name(one) for one in names]), False)
     if purposes:
@@ -111,7 +117,9 @@ def authority(name: str = "ca", issuer: Pair | None = None, *, path_length: int 
     return issue(name, issuer, **{"days": (-1, 3650), **options}, extensions=extensions)
 
 
-def csr_object(node: str, kind: str, *, names: Sequence[Any] | None = None, subject: Any = None, **spec: Any) -> dict[str, Any]:
+def csr_object(
+    node: str, kind: str, *, names: Sequence[Any] | None = None, subject: Any = None, **spec: Any
+) -> dict[str, Any]:
     """As a kubelet would make it, unless told otherwise."""
     builder = x509.CertificateSigningRequestBuilder(subject or distinguished(f"system:node:{node}", ["system:nodes"]))
     names = [node] if names is None and kind == "serving" else names
@@ -120,4 +128,7 @@ def csr_object(node: str, kind: str, *, names: Sequence[Any] | None = None, subj
     request = builder.sign(new_key(), hashes.SHA256()).public_bytes(PEM).decode()
     signer = "kubernetes.io/kubelet-serving" if kind == "serving" else "kubernetes.io/kube-apiserver-client-kubelet"
     usages = ["digital signature", "key encipherment", "server auth" if kind == "serving" else "client auth"]
-    return {"metadata": {"generateName": "csr-"}, "spec": {"request": b64(request), "signerName": signer, "usages": usages} | spec}
+    return {
+        "metadata": {"generateName": "csr-"},
+        "spec": {"request": b64(request), "signerName": signer, "usages": usages} | spec,
+    }

@@ -24,7 +24,13 @@ BOOTSTRAPPER = ("system:bootstrap:labtok", "system:bootstrappers")
 _RANGE = ipaddress.ip_network("198.18.0.0/16")  # reserved for benchmarks, and local to the seal
 # Cached images are what bring a real Node to about 10 kB.
 _IMAGES = [
-    {"names": [f"images.lab.test/app-{n}@sha256:{hashlib.sha256(bytes([n])).hexdigest()}", f"images.lab.test/app-{n}:v1"], "sizeBytes": n}
+    {
+        "names": [
+            f"images.lab.test/app-{n}@sha256:{hashlib.sha256(bytes([n])).hexdigest()}",
+            f"images.lab.test/app-{n}:v1",
+        ],
+        "sizeBytes": n,
+    }
     for n in range(1, 51)
 ]
 
@@ -103,7 +109,9 @@ class Kubelets:
 
     def _follow(self) -> None:
         for csr in self.api.follow(self.cluster.csrs, self._stop):
-            if csr.get("status", {}).get("certificate") and (awaited := self._awaited.pop(csr["metadata"]["name"], None)):
+            if csr.get("status", {}).get("certificate") and (
+                awaited := self._awaited.pop(csr["metadata"]["name"], None)
+            ):
                 name, kind = awaited
                 if kind == "client":
                     self._pool.submit(self._join, name)
@@ -121,7 +129,10 @@ class Kubelets:
 
     def register(self, name: str) -> None:
         status = {
-            "addresses": [{"type": "InternalIP", "address": self.addresses[name]}, {"type": "Hostname", "address": name}],
+            "addresses": [
+                {"type": "InternalIP", "address": self.addresses[name]},
+                {"type": "Hostname", "address": name},
+            ],
             "conditions": self._conditions(True),
             "daemonEndpoints": {"kubeletEndpoint": {"Port": 10250}},
             "nodeInfo": {"kubeletVersion": f"v{self.cluster.version}"},
@@ -156,7 +167,10 @@ class Kubelets:
         context.load_cert_chain(certificate, certificate.with_suffix(".key"))
 
         async def answer(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-            with contextlib.suppress(OSError, asyncio.IncompleteReadError, asyncio.CancelledError), contextlib.closing(writer):
+            with (
+                contextlib.suppress(OSError, asyncio.IncompleteReadError, asyncio.CancelledError),
+                contextlib.closing(writer),
+            ):
                 await reader.readuntil(b"\r\n\r\n")
                 has_certificate = writer.get_extra_info("sockname")[0] in self.serving
                 status = "200 OK" if has_certificate else "500 No serving certificate"

@@ -4,7 +4,9 @@ from hypothesis import HealthCheck, settings
 from lab import plays
 from lab.cluster import Cluster
 
-settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
 settings.load_profile("seeded")
 
 

@@ -12,7 +12,9 @@ from lab import pki
 _CORES = {
     "cert_san_verify": certificate.verify,
     "kubeconfig_verify": verify.verify,
-    "kubeconfig_loopback": lambda options: loopback.loopback(options, lambda _path: False, check_mode=False, wants_diff=True),
+    "kubeconfig_loopback": lambda options: loopback.loopback(
+        options, lambda _path: False, check_mode=False, wants_diff=True
+    ),
     "cluster_pki_info": lambda options: host.audit(host.from_options(options)),
 }
 
@@ -31,7 +33,9 @@ def kubeconfig(server, authority, user, **cluster):
     return {
         "apiVersion": "v1",
         "kind": "Config",
-        "clusters": [{"name": "c", "cluster": {"server": server, "certificate-authority-data": pki.b64(authority), **cluster}}],
+        "clusters": [
+            {"name": "c", "cluster": {"server": server, "certificate-authority-data": pki.b64(authority), **cluster}}
+        ],
         "users": [{"name": "u", "user": user}],
         "contexts": [{"name": "x", "context": {"cluster": "c", "user": "u"}}],
         "current-context": "x",

@@ -20,7 +20,9 @@ def module(name, host=None, env=None, **options):
 
 def start_approving(cluster, nodes, env=None, **options):
     defaults = {"kubeconfig": cluster.admin_kubeconfig, "nodes": nodes, "wait_timeout": 90}
-    return ModuleRun("csr_approve_wait", {key: value for key, value in (defaults | options).items() if value is not None}, env=env)
+    return ModuleRun(
+        "csr_approve_wait", {key: value for key, value in (defaults | options).items() if value is not None}, env=env
+    )
 
 
 def approve(cluster, nodes, **options):
@@ -32,7 +34,9 @@ def start_and_await_watching(cluster, nodes, **options):
     progress = cluster.folder / "progress"
     progress.unlink(missing_ok=True)
     run = start_approving(cluster, nodes, progress_file=progress, **options)
-    wait_for(lambda: not run.is_running or (progress.exists() and ": " in progress.read_text()), "the call's first look")
+    wait_for(
+        lambda: not run.is_running or (progress.exists() and ": " in progress.read_text()), "the call's first look"
+    )
     return run
 
 
@@ -62,7 +66,9 @@ class Play:
         return self
 
     def count(self, host, column):
-        return int(re.findall(rf"^{re.escape(host)} +: ok.*", self.output, re.MULTILINE)[-1].split(f"{column}=")[1].split()[0])
+        return int(
+            re.findall(rf"^{re.escape(host)} +: ok.*", self.output, re.MULTILINE)[-1].split(f"{column}=")[1].split()[0]
+        )
 
 
 def write_json(path, document):

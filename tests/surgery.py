@@ -44,4 +44,7 @@ def edited(pair, signer, *, serial=None, algorithm=None, version_1=False):
     fields[2] = algorithm = algorithm or fields[2]
     body = _element(0x30, b"".join(fields[1:7] if version_1 else fields))
     signature = signer.key.sign(body, padding.PKCS1v15(), hashes.SHA1() if algorithm == SHA1_RSA else hashes.SHA256())
-    return Edited(pem.encode("CERTIFICATE", _element(0x30, body + algorithm + _element(3, b"\0" + signature))), pki.private_pem(pair.key))
+    return Edited(
+        pem.encode("CERTIFICATE", _element(0x30, body + algorithm + _element(3, b"\0" + signature))),
+        pki.private_pem(pair.key),
+    )

@@ -29,14 +29,22 @@ class ActionModule(ActionBase):  # type: ignore[misc]
 
     def _control_plane(self) -> list[str]:
         groups = self._variables["groups"]
-        usual = next((groups[name] for name in _USUAL_GROUPS if groups.get(name)), [])
+        usual: list[str] = next((groups[name] for name in _USUAL_GROUPS if groups.get(name)), [])
         named = as_list(self._settings["control_plane"] or list(usual))
         if unknown := [host for host in named if host not in groups["all"]]:
-            raise problem("invalid_input", "cert_preflight_control_plane", f"{unknown[0]} is not in the inventory.", "Give inventory hosts.")
+            raise problem(
+                "invalid_input",
+                "cert_preflight_control_plane",
+                f"{unknown[0]} is not in the inventory.",
+                "Give inventory hosts.",
+            )
         return named
 
     def _infos(self) -> dict[str, Any]:
-        others = {one["__cert_preflight_master"]: one for one in plain(self._variables["__cert_preflight_others"]).get("results", ())}
+        others = {
+            one["__cert_preflight_master"]: one
+            for one in plain(self._variables["__cert_preflight_others"]).get("results", ())
+        }
         return {**others, **_play.registered(self._variables, "__cert_preflight_info")}
 
     def absent_masters(self) -> dict[str, Any]:
@@ -47,7 +55,11 @@ class ActionModule(ActionBase):  # type: ignore[misc]
 
     def survey(self) -> dict[str, Any]:
         found = topology.survey(self._infos(), self._control_plane(), self._settings["endpoint"])
-        urls = {host: info["api_server"]["url"] for host, info in found.masters.items() if info["is_live"] and info["api_server"]["url"]}
+        urls = {
+            host: info["api_server"]["url"]
+            for host, info in found.masters.items()
+            if info["is_live"] and info["api_server"]["url"]
+        }
         return {"endpoint": found.endpoint.url if found.endpoint else "", "masters": urls}
 
     def _save(self, report: reports.Report) -> str:
@@ -72,14 +84,25 @@ class ActionModule(ActionBase):  # type: ignore[misc]
         found = topology.survey(infos, self._control_plane(), settings["endpoint"])
         probes = _play.registered(self._variables, "__cert_preflight_probes")
         report = reports.conclude(
-            infos, probes, found, now=time.time(), extra_names=as_list(settings["extra_names"]), ignore=as_list(settings["ignore"])
+            infos,
+            probes,
+            found,
+            now=time.time(),
+            extra_names=as_list(settings["extra_names"]),
+            ignore=as_list(settings["ignore"]),
         )
         for line in reports.summary(report):
             Display().display(line, color=_COLORS.get(line.partition(" ")[0]))
         if settings["report_dir"]:
             Display().display(self._save(report))
-        signers = {host: found.masters.get(host, {}).get("service_accounts", {}).get("public_key") for host in found.expected}
-        return {"findings": report["findings"], "failures": reports.failures(report, settings["fail_on"]), "signers": signers}
+        signers = {
+            host: found.masters.get(host, {}).get("service_accounts", {}).get("public_key") for host in found.expected
+        }
+        return {
+            "findings": report["findings"],
+            "failures": reports.failures(report, settings["fail_on"]),
+            "signers": signers,
+        }
 
     def run(self, tmp: None = None, task_vars: dict[str, Any] | None = None) -> dict[str, Any]:
         result: dict[str, Any] = super().run(tmp, task_vars)

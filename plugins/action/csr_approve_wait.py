@@ -49,7 +49,9 @@ class ActionModule(ActionBase):  # type: ignore[misc]
                     arguments["progress_file"] = self._connection._shell.join_path(self._make_tmp_path(), "progress")
                     # Made by the login user, who reads it: the module keeps a file's owner.
                     self._low_level_execute_command(f"touch {shlex.quote(arguments['progress_file'])}", sudoable=False)
-                threading.Thread(target=self._show, args=(arguments["progress_file"], interval, finished), daemon=True).start()
+                threading.Thread(
+                    target=self._show, args=(arguments["progress_file"], interval, finished), daemon=True
+                ).start()
             module = "kubetrust.pki.csr_approve_wait"
             return dict(self._execute_module(module, arguments, task_vars=task_vars, wrap_async=is_async))
         finally:

@@ -11,4 +11,8 @@ from ..plugin_utils._values import as_list
 
 class FilterModule:
     def filters(self) -> dict[str, Any]:
-        return {"_as_list": as_list, "_choose_delegate": as_filter(batch.choose_delegate), "_failure_of": as_filter(batch.failure_of)}
+        return {
+            "_as_list": as_list,
+            "_choose_delegate": as_filter(batch.choose_delegate),
+            "_failure_of": as_filter(batch.failure_of),
+        }

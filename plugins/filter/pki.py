@@ -23,7 +23,9 @@ def _wrong_input(value: object, wanted: str, fix: str) -> Problem:
 
 def _leaf(pem: object) -> certificates.Certificate:
     if not isinstance(pem, str):
-        raise _wrong_input(pem, "a certificate as PEM text", "Read the file with slurp and b64decode, or the file lookup.")
+        raise _wrong_input(
+            pem, "a certificate as PEM text", "Read the file with slurp and b64decode, or the file lookup."
+        )
     return certificates.parse(check_size(pem.encode(errors="replace"), "The input"), "The input")[0]
 
 
@@ -36,10 +38,15 @@ def missing_sans(pem: object, wanted: object) -> list[str]:
     return _leaf(pem).missing(names.checked_names(as_list(wanted), "names"))
 
 
-def apiserver_sans(endpoint: object, service_cidr: object = None, cluster_domain: str = "cluster.local", extra: object = ()) -> list[str]:
+def apiserver_sans(
+    endpoint: object, service_cidr: object = None, cluster_domain: str = "cluster.local", extra: object = ()
+) -> list[str]:
     if not isinstance(endpoint, str):
         raise _wrong_input(endpoint, "the API's URL or host name", "Write it like https://api.example.test:443.")
-    wanted = [names.parse_endpoint(endpoint, "The endpoint").host, *names.service_names(",".join(as_list(service_cidr)), cluster_domain)]
+    wanted = [
+        names.parse_endpoint(endpoint, "The endpoint").host,
+        *names.service_names(",".join(as_list(service_cidr)), cluster_domain),
+    ]
     return list(dict.fromkeys(map(names.canonical, wanted + names.checked_names(as_list(extra), "extra"))))
 
 
@@ -47,7 +54,9 @@ def kubeconfig_server(kubeconfig: object, context: str | None = None) -> str:
     if not isinstance(kubeconfig, (str, Mapping)):
         raise _wrong_input(kubeconfig, "a kubeconfig, as text or parsed", "Read the file with slurp and b64decode.")
     text = kubeconfig if isinstance(kubeconfig, str) else json.dumps(plain(kubeconfig))
-    return model.current_server(model.parse(check_size(text.encode(errors="replace"), "The input"), "The input"), context)
+    return model.current_server(
+        model.parse(check_size(text.encode(errors="replace"), "The input"), "The input"), context
+    )
 
 
 def csr_node(csr: object) -> dict[str, str | None]:
@@ -59,10 +68,18 @@ def csr_node(csr: object) -> dict[str, str | None]:
     return {"node": node, "kind": kind} if is_kubelets else {"node": None, "kind": None}
 
 
-def pki_drift(results: object, endpoint: str | None = None, extra_names: object = (), control_plane: object = ()) -> list[dict[str, str]]:
+def pki_drift(
+    results: object, endpoint: str | None = None, extra_names: object = (), control_plane: object = ()
+) -> list[dict[str, str]]:
     hosts = plain(results) if isinstance(results, Mapping) else None
-    if hosts is None or not all(isinstance(info, dict) and ("format" in info or "layout" not in info) for info in hosts.values()):
-        raise _wrong_input(results, "a mapping of hosts to results of cluster_pki_info", "Register the module's whole result on each host.")
+    if hosts is None or not all(
+        isinstance(info, dict) and ("format" in info or "layout" not in info) for info in hosts.values()
+    ):
+        raise _wrong_input(
+            results,
+            "a mapping of hosts to results of cluster_pki_info",
+            "Register the module's whole result on each host.",
+        )
     found = topology.survey(hosts, as_list(control_plane), endpoint)
     located = drift.compare(hosts, found, names.checked_names(as_list(extra_names), "extra_names"))
     return [{"host": host, **finding.as_dict()} for host, finding in located]
@@ -70,4 +87,7 @@ def pki_drift(results: object, endpoint: str | None = None, extra_names: object 
 
 class FilterModule:
     def filters(self) -> dict[str, Any]:
-        return {one.__name__: as_filter(one) for one in (cert_sans, missing_sans, apiserver_sans, kubeconfig_server, csr_node, pki_drift)}
+        return {
+            one.__name__: as_filter(one)
+            for one in (cert_sans, missing_sans, apiserver_sans, kubeconfig_server, csr_node, pki_drift)
+        }

@@ -24,7 +24,9 @@ def _require(module: AnsibleModule, libraries: Sequence[str]) -> None:
             importlib.import_module(library)
         except ImportError:
             message = missing_required_lib(_PACKAGES[library])
-            finding = error("missing_library", _PACKAGES[library], message, f"Install {_PACKAGES[library]} for that Python.")
+            finding = error(
+                "missing_library", _PACKAGES[library], message, f"Install {_PACKAGES[library]} for that Python."
+            )
             module.fail_json(msg=message, exception=traceback.format_exc(), findings=[finding.as_dict()])
 
 

@@ -71,7 +71,9 @@ def listed(items: Iterable[str], limit: int = 8) -> str:
 
 
 def failure_message(errors: Sequence[Finding]) -> str:
-    lines = [printable(f"{one.subject}: {one.message} [{one.code}] Fix: {one.fix}") for one in errors[:_MESSAGE_FINDINGS]]
+    lines = [
+        printable(f"{one.subject}: {one.message} [{one.code}] Fix: {one.fix}") for one in errors[:_MESSAGE_FINDINGS]
+    ]
     if len(errors) > _MESSAGE_FINDINGS:
         lines.append(f"...and {len(errors) - _MESSAGE_FINDINGS} more, in findings.")
     return "\n".join(lines)

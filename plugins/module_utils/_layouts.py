@@ -5,7 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-API_SERVER, CONTROLLERS, SCHEDULER, ETCD, KUBELET = "kube-apiserver", "kube-controller-manager", "kube-scheduler", "etcd", "kubelet"
+API_SERVER, CONTROLLERS, SCHEDULER, ETCD, KUBELET = (
+    "kube-apiserver",
+    "kube-controller-manager",
+    "kube-scheduler",
+    "etcd",
+    "kubelet",
+)
 # What a kubeconfig is for decides which server it should name.
 COMPONENT, NODE, BOOTSTRAP, ADMIN, OTHER = "component", "kubelet", "bootstrap", "admin", "other"
 
@@ -68,7 +74,9 @@ def _rotating(folder: str, client_ca: str | None, serving_ca: str | None) -> tup
     )
 
 
-def _kubeadm(name: str, pki: str, markers: tuple[str, ...], etcd: tuple[str, ...] = (), more: tuple[Leaf, ...] = ()) -> Layout:
+def _kubeadm(
+    name: str, pki: str, markers: tuple[str, ...], etcd: tuple[str, ...] = (), more: tuple[Leaf, ...] = ()
+) -> Layout:
     return Layout(
         name=name,
         markers=markers,
@@ -110,7 +118,13 @@ def _openshift3() -> Layout:
     cluster = (f"{master}/ca-bundle.crt", f"{master}/ca.crt", f"{node}/client-ca.crt", f"{node}/ca.crt")
     return Layout(
         name="openshift3",
-        markers=(f"{master}/master-config.yaml", f"{master}/ca.crt", f"{node}/node-config.yaml", f"{node}/bootstrap.kubeconfig", *cluster[2:]),
+        markers=(
+            f"{master}/master-config.yaml",
+            f"{master}/ca.crt",
+            f"{node}/node-config.yaml",
+            f"{node}/bootstrap.kubeconfig",
+            *cluster[2:],
+        ),
         authorities={
             "cluster": cluster,
             "client": (f"{master}/client-ca-bundle.crt", *cluster),
@@ -120,7 +134,10 @@ def _openshift3() -> Layout:
         },
         serving=(Leaf(f"{master}/master.server.crt", "cluster", "server", API_SERVER, is_required=True),),
         leaves=(
-            *(Leaf(f"{master}/{name}.crt", "client", "client") for name in ("admin", "openshift-master", "master.kubelet-client", "master.proxy-client")),
+            *(
+                Leaf(f"{master}/{name}.crt", "client", "client")
+                for name in ("admin", "openshift-master", "master.kubelet-client", "master.proxy-client")
+            ),
             Leaf(f"{master}/aggregator-front-proxy.crt", "front-proxy", "client"),
             Leaf(f"{master}/master.etcd-client.crt", "etcd", "client"),
             *(Leaf(f"/etc/etcd/{name}.crt", "etcd", "server") for name in ("server", "peer")),
@@ -147,14 +164,22 @@ def _openshift3() -> Layout:
 def _openshift4() -> Layout:
     resources = "/etc/kubernetes/static-pod-resources"
     secrets, etcd = f"{resources}/kube-apiserver-certs/secrets", f"{resources}/etcd-certs"
-    served = ("localhost-serving-cert", "service-network-serving", "internal-loadbalancer-serving", "external-loadbalancer-serving")
+    served = (
+        "localhost-serving-cert",
+        "service-network-serving",
+        "internal-loadbalancer-serving",
+        "external-loadbalancer-serving",
+    )
     return Layout(
         name="openshift4",
         markers=("/etc/kubernetes/kubelet-ca.crt", secrets),
         authorities={"etcd": (f"{etcd}/configmaps/etcd-serving-ca/ca-bundle.crt",)},
         serving=tuple(Leaf(f"{secrets}/{name}-certkey/tls.crt", None, "server", rotates=True) for name in served),
         leaves=(
-            *(Leaf(f"{secrets}/{name}/tls.crt", None, "client", rotates=True) for name in ("kubelet-client", "aggregator-client")),
+            *(
+                Leaf(f"{secrets}/{name}/tls.crt", None, "client", rotates=True)
+                for name in ("kubelet-client", "aggregator-client")
+            ),
             *(Leaf(f"{etcd}/secrets/etcd-all-certs/etcd-{name}-*.crt", None, "server") for name in ("serving", "peer")),
             *_rotating("/var/lib/kubelet/pki", None, None),
         ),
@@ -172,7 +197,16 @@ def _openshift4() -> Layout:
 def _rancher(name: str, inner_port: int | None) -> Layout:
     home = f"/var/lib/rancher/{name}"
     tls, agent = f"{home}/server/tls", f"{home}/agent"
-    clients = ("admin", "supervisor", "controller", "scheduler", "kube-apiserver", "kube-proxy", f"{name}-controller", f"{name}-cloud-controller")
+    clients = (
+        "admin",
+        "supervisor",
+        "controller",
+        "scheduler",
+        "kube-apiserver",
+        "kube-proxy",
+        f"{name}-controller",
+        f"{name}-cloud-controller",
+    )
     return Layout(
         name=name,
         markers=(tls, f"{agent}/kubelet.kubeconfig"),
@@ -187,11 +221,17 @@ def _rancher(name: str, inner_port: int | None) -> Layout:
         leaves=(
             *(Leaf(f"{tls}/client-{client}.crt", "client", "client") for client in clients),
             Leaf(f"{tls}/client-auth-proxy.crt", "front-proxy", "client"),
-            *(Leaf(f"{tls}/{component}/{component}.crt", "cluster", "server") for component in (CONTROLLERS, SCHEDULER)),
+            *(
+                Leaf(f"{tls}/{component}/{component}.crt", "cluster", "server")
+                for component in (CONTROLLERS, SCHEDULER)
+            ),
             Leaf(f"{tls}/etcd/server-client.crt", "etcd", "server"),
             Leaf(f"{tls}/etcd/client.crt", "etcd", "client"),
             Leaf(f"{tls}/etcd/peer-server-client.crt", "etcd-peer", "server"),
-            *(Leaf(f"{agent}/client-{client}.crt", "client", "client") for client in ("kubelet", "kube-proxy", f"{name}-controller")),
+            *(
+                Leaf(f"{agent}/client-{client}.crt", "client", "client")
+                for client in ("kubelet", "kube-proxy", f"{name}-controller")
+            ),
             Leaf(f"{agent}/serving-kubelet.crt", "cluster", "server"),
         ),
         kubeconfigs=(
@@ -210,7 +250,9 @@ def _rancher(name: str, inner_port: int | None) -> Layout:
 
 
 _HOST_ETCD = tuple(Leaf(f"/etc/ssl/etcd/ssl/{name}-*.pem", "etcd", "any", ETCD) for name in ("member", "admin", "node"))
-_KUBEADM_MARKERS = tuple(f"/etc/kubernetes/{name}" for name in ("pki/ca.crt", "pki/apiserver.crt", "kubelet.conf", "bootstrap-kubelet.conf"))
+_KUBEADM_MARKERS = tuple(
+    f"/etc/kubernetes/{name}" for name in ("pki/ca.crt", "pki/apiserver.crt", "kubelet.conf", "bootstrap-kubelet.conf")
+)
 # In the order of detection: the others leave files where kubeadm does.
 LAYOUTS = {
     layout.name: layout
@@ -219,7 +261,13 @@ LAYOUTS = {
         _rancher("k3s", 6444),
         _openshift3(),
         _openshift4(),
-        _kubeadm("kubespray", "/etc/kubernetes/ssl", ("/etc/kubernetes/ssl/ca.crt", "/etc/ssl/etcd/ssl/ca.pem"), ("/etc/ssl/etcd/ssl/ca.pem",), _HOST_ETCD),
+        _kubeadm(
+            "kubespray",
+            "/etc/kubernetes/ssl",
+            ("/etc/kubernetes/ssl/ca.crt", "/etc/ssl/etcd/ssl/ca.pem"),
+            ("/etc/ssl/etcd/ssl/ca.pem",),
+            _HOST_ETCD,
+        ),
         _kubeadm("kubeadm", "/etc/kubernetes/pki", _KUBEADM_MARKERS),
     )
 }

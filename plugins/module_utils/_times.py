@@ -18,7 +18,9 @@ def from_rfc3339(text: str) -> float:
     if not match:
         raise ValueError("not an RFC 3339 time")
     day, clock, fraction, zone = match.groups()
-    return datetime.fromisoformat(f"{day}T{clock}{zone.upper().replace('Z', '+00:00')}").timestamp() + float(fraction or 0)
+    return datetime.fromisoformat(f"{day}T{clock}{zone.upper().replace('Z', '+00:00')}").timestamp() + float(
+        fraction or 0
+    )
 
 
 def from_option(value: object, option: str) -> float:

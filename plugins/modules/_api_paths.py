@@ -17,7 +17,9 @@ options:
   masters: {description: Each master's own URL., type: dict, required: true}
 """
 
-EXAMPLES = ""
+EXAMPLES = r"""
+# Only its role calls it.
+"""
 
 RETURN = ""
 

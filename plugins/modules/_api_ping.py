@@ -14,7 +14,9 @@ extends_documentation_fragment:
   - kubetrust.pki.common.request_timeout
 """
 
-EXAMPLES = ""
+EXAMPLES = r"""
+# Only its role calls it.
+"""
 
 RETURN = ""
 

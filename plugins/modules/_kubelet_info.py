@@ -17,7 +17,9 @@ options:
   restart_timeout: {description: The role's variable of that name., type: float, required: true}
 """
 
-EXAMPLES = ""
+EXAMPLES = r"""
+# Only its role calls it.
+"""
 
 RETURN = r"""
 node:

@@ -21,7 +21,9 @@ options:
   restarted: {description: Whether the operator's restart tasks have run., type: bool, default: false}
 """
 
-EXAMPLES = ""
+EXAMPLES = r"""
+# Only its role calls it.
+"""
 
 RETURN = ""
 

@@ -14,6 +14,8 @@ options:
   settings: {description: The role's variables., type: dict, required: true}
 """
 
-EXAMPLES = ""
+EXAMPLES = r"""
+# Only its role calls it.
+"""
 
 RETURN = ""

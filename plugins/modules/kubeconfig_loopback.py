@@ -139,7 +139,9 @@ def main() -> None:
         changed = module.set_group_if_different(path, module.params["group"], changed)
         return bool(module.set_mode_if_different(path, module.params["mode"], changed))
 
-    _edge.run(module, lambda: loopback(module.params, set_attributes, check_mode=module.check_mode, wants_diff=module._diff))
+    _edge.run(
+        module, lambda: loopback(module.params, set_attributes, check_mode=module.check_mode, wants_diff=module._diff)
+    )
 
 
 if __name__ == "__main__":

@@ -13,14 +13,19 @@ from ._values import plain
 
 def require_lockstep(task: Any) -> None:
     if task.get_play().strategy.rpartition(".")[2] in ("free", "host_pinned", "mitogen_free"):
-        raise AnsibleActionFail("This role works on a batch of hosts together. Include it in a play with the linear strategy.")
+        raise AnsibleActionFail(
+            "This role works on a batch of hosts together. Include it in a play with the linear strategy."
+        )
 
 
 def run_for_role(action: Any, task_vars: Mapping[str, Any] | None, run: Callable[[], Any]) -> dict[str, Any]:
     """Within our roles a host that is down is a result to judge, since an unreachable run_once task ends the play."""
     if not (task_vars or {}).get("__kubetrust_is_role"):
         return dict(run())
-    if action._task.action.endswith(("csr_approve_wait", "_api_ping")) and action._task.delegate_to in constants.LOCALHOST:
+    if (
+        action._task.action.endswith(("csr_approve_wait", "_api_ping"))
+        and action._task.delegate_to in constants.LOCALHOST
+    ):
         action._connection.become = None  # the controller inherits it, and `become: false` loses to a variable
     try:
         return dict(run())

@@ -36,14 +36,22 @@ def _text(value: object) -> str:
 def _table(head: str, rows: list[str], rest: str) -> str:
     table = f"<table><thead><tr>{head}</tr></thead><tbody>{{}}</tbody></table>".split("{}")
     shown, folded = ("".join(part).join(table) for part in (rows[:_OPEN_ROWS], rows[_OPEN_ROWS:]))
-    return shown + (f"<details><summary>{len(rows) - _OPEN_ROWS} more {rest}</summary>{folded}</details>" if rows[_OPEN_ROWS:] else "")
+    return shown + (
+        f"<details><summary>{len(rows) - _OPEN_ROWS} more {rest}</summary>{folded}</details>"
+        if rows[_OPEN_ROWS:]
+        else ""
+    )
 
 
 def _findings(report: Report) -> Iterator[str]:
     if not report["findings"]:
         yield "<p>Nothing is wrong.</p>"
     for hosts, finding in grouped(report["findings"]):
-        everyone = f"<details><summary>All {len(hosts)} hosts</summary>{_text(', '.join(hosts))}</details>" if len(hosts) > 8 else ""
+        everyone = (
+            f"<details><summary>All {len(hosts)} hosts</summary>{_text(', '.join(hosts))}</details>"
+            if len(hosts) > 8
+            else ""
+        )
         yield (
             f'<article class="{_text(finding["severity"])}"><p><b>{_text(finding["severity"].upper())}</b> <b>{_text(listed(hosts))}</b> '
             f'<code>{_text(finding["code"])}</code> <span class="dim">{_text(finding["subject"])}</span></p>'
@@ -55,15 +63,24 @@ def _grid(report: Report) -> str:
     def urgency(host: str) -> tuple[bool, ...]:
         row = report["hosts"][host]
         states = set(row["checks"].values())
-        return "error" not in states, "warning" not in states, states <= {PASSED, NOT_APPLICABLE}, not row["is_control_plane"]
+        return (
+            "error" not in states,
+            "warning" not in states,
+            states <= {PASSED, NOT_APPLICABLE},
+            not row["is_control_plane"],
+        )
 
     rows = []
     for host in sorted(report["hosts"], key=urgency):
         row = report["hosts"][host]
-        cells = "".join(f'<td class="{_text(row["checks"][check])}">{_text(row["checks"][check])}</td>' for check in CHECKS)
+        cells = "".join(
+            f'<td class="{_text(row["checks"][check])}">{_text(row["checks"][check])}</td>' for check in CHECKS
+        )
         kind = f"{row['layout'] or 'unread'} {'master' if row['is_control_plane'] else 'node'}"
         rows.append(f'<tr><th>{_text(host)}</th><td class="dim">{_text(kind)}</td>{cells}</tr>')
-    return _table("".join(f"<th>{name.capitalize()}</th>" for name in ("host", "layout", *CHECKS)), rows, "hosts, the worst above")
+    return _table(
+        "".join(f"<th>{name.capitalize()}</th>" for name in ("host", "layout", *CHECKS)), rows, "hosts, the worst above"
+    )
 
 
 def _position(days: float) -> str:
@@ -72,7 +89,9 @@ def _position(days: float) -> str:
 
 def _timeline(report: Report) -> str:
     now = from_rfc3339(report["generated"])
-    flagged = {(one["host"], one["subject"]): one["severity"] for one in report["findings"] if one["code"].startswith("expir")}
+    flagged = {
+        (one["host"], one["subject"]): one["severity"] for one in report["findings"] if one["code"].startswith("expir")
+    }
     groups: dict[tuple[str, str, str], list[str]] = {}
     for host, row in report["hosts"].items():
         for one in row["certificates"]:

@@ -10,7 +10,9 @@ from ansible.module_utils.common.validation import check_type_list
 
 
 def plain(value: Any) -> Any:
-    return json.loads(json.dumps(value, default=lambda other: dict(other) if isinstance(other, Mapping) else str(other)))
+    return json.loads(
+        json.dumps(value, default=lambda other: dict(other) if isinstance(other, Mapping) else str(other))
+    )
 
 
 def as_list(value: Any) -> list[str]:

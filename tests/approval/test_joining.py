@@ -49,7 +49,9 @@ def test_self_signed_kubelet_needs_no_serving_csr(cluster):
 
 
 def test_kubeadms_approver_wins_the_client_round(cluster):
-    binding = cluster.bind("system:certificates.k8s.io:certificatesigningrequests:nodeclient", group="system:bootstrappers")
+    binding = cluster.bind(
+        "system:certificates.k8s.io:certificatesigningrequests:nodeclient", group="system:bootstrappers"
+    )
     try:
         cluster.start_kubelet("w1")
         wait_for(lambda: "Issued" in cluster.csr_states().values(), "kubeadm's approver")
@@ -62,7 +64,10 @@ def test_kubeadms_approver_wins_the_client_round(cluster):
 def test_without_a_network_plugin_it_can_stop_at_registered(cluster):
     cluster.start_kubelet("w1", network=False)
     early = approve(cluster, ["w1"], wait_state="registered")
-    assert not early["failed"] and (early["nodes"]["w1"]["state"], early["nodes"]["w1"]["done"]) == ("registered", False)
+    assert not early["failed"] and (early["nodes"]["w1"]["state"], early["nodes"]["w1"]["done"]) == (
+        "registered",
+        False,
+    )
     result = approve(cluster, ["w1"], wait_timeout=6)
     assert codes(result) == ["network_not_ready"] and "wait_state" in result["msg"]
 
@@ -81,14 +86,26 @@ def test_a_stopped_kubelet_is_not_done_though_its_node_reads_ready(cluster):
 def no_new_csrs(cluster):
     """A kubelet whose CSR is deleted would at once make another."""
     api, metadata = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolic", {"name": "no-csrs"}
-    rule = {"apiGroups": ["*"], "apiVersions": ["*"], "operations": ["CREATE"], "resources": ["certificatesigningrequests"]}
+    rule = {
+        "apiGroups": ["*"],
+        "apiVersions": ["*"],
+        "operations": ["CREATE"],
+        "resources": ["certificatesigningrequests"],
+    }
     policy = {"matchConstraints": {"resourceRules": [rule]}, "validations": [{"expression": "false"}]}
     cluster.api.call("POST", f"{api}ies", {"metadata": metadata, "spec": policy})
-    cluster.api.call("POST", f"{api}ybindings", {"metadata": metadata, "spec": {"policyName": "no-csrs", "validationActions": ["Deny"]}})
+    cluster.api.call(
+        "POST",
+        f"{api}ybindings",
+        {"metadata": metadata, "spec": {"policyName": "no-csrs", "validationActions": ["Deny"]}},
+    )
 
     def statuses():
         trial = pki.csr_object("trial", "client")
-        return {cluster.direct_api(master).send("POST", f"{cluster.csrs}?dryRun=All", trial)[0] for master in cluster.masters}
+        return {
+            cluster.direct_api(master).send("POST", f"{cluster.csrs}?dryRun=All", trial)[0]
+            for master in cluster.masters
+        }
 
     wait_for(lambda: statuses() == {422}, "the policy to apply")
     try:
@@ -145,12 +162,22 @@ def test_unfit_csrs_stay_pending_with_their_reasons(cluster):
         ("wrong_signer", pki.csr_object("w1", "client", signerName="kubernetes.io/kube-apiserver-client"), node),
         ("wrong_subject", subject("system:node:w1", ["system:nodes", "system:masters"]), node),
         ("wrong_subject", subject(["admin", "system:node:w1"], ["system:nodes"]), node),
-        ("wrong_usages", pki.csr_object("w1", "client", usages=["digital signature", "client auth", "server auth"]), node),
+        (
+            "wrong_usages",
+            pki.csr_object("w1", "client", usages=["digital signature", "client auth", "server auth"]),
+            node,
+        ),
         ("san_refused", pki.csr_object("w1", "client", names=["w1"]), node),
         ("san_refused", serving("bank.example.test"), node),
         ("san_refused", serving(pki.x509.RFC822Name("a@example.test")), node),
-        *(("san_reserved", serving(name), node) for name in ("*.lab.test", "kubernetes.default.svc", "10.96.0.1", "w2")),
-        *(("san_reserved", serving(name), node) for name in ("api.lab.test", "192.0.2.1", cluster["w2"].address, "192.0.2.200")),
+        *(
+            ("san_reserved", serving(name), node)
+            for name in ("*.lab.test", "kubernetes.default.svc", "10.96.0.1", "w2")
+        ),
+        *(
+            ("san_reserved", serving(name), node)
+            for name in ("api.lab.test", "192.0.2.1", cluster["w2"].address, "192.0.2.200")
+        ),
         ("wrong_requestor", serving(), ("system:node:w2", "strangers")),
         ("wrong_requestor", serving(), BOOTSTRAPPER),
         ("wrong_requestor", pki.csr_object("w1", "client"), ("someone", "strangers")),
@@ -161,7 +188,9 @@ def test_unfit_csrs_stay_pending_with_their_reasons(cluster):
     named = [{"name": "w1", "addresses": ["0.0.0.0/0", "api.lab.test", "w2"]}]
     result = approve(cluster, named, reserved_addresses=["192.0.2.200"], wait_timeout=6)
     assert {left["name"]: left["code"] for left in result["left_pending"]} == expected
-    assert set(cluster.csr_states().values()) == {"Pending"} and not result["changed"] and codes(result) == ["csr_refused"]
+    assert (
+        set(cluster.csr_states().values()) == {"Pending"} and not result["changed"] and codes(result) == ["csr_refused"]
+    )
 
 
 def test_a_bootstrap_csr_for_a_live_node_stays_pending_and_only_warns(cluster):
@@ -190,8 +219,17 @@ def approver(cluster, tmp_path):
     binding = cluster.bind(role["metadata"]["name"], group="approvers")
 
     def make(*without):
-        cluster.kubectl("apply", "-f-", stdin=yaml.dump(role | {"rules": [r for r in role["rules"] if r["resources"][0] not in without]}))
-        pair = pki.issue("robot", pki.Pair.load(cluster["m1"].path(f"{PKI}/ca.crt")), organizations=["approvers"], purposes=[pki.CLIENT])
+        cluster.kubectl(
+            "apply",
+            "-f-",
+            stdin=yaml.dump(role | {"rules": [r for r in role["rules"] if r["resources"][0] not in without]}),
+        )
+        pair = pki.issue(
+            "robot",
+            pki.Pair.load(cluster["m1"].path(f"{PKI}/ca.crt")),
+            organizations=["approvers"],
+            purposes=[pki.CLIENT],
+        )
         return write_json(tmp_path / "approver.conf", cluster.kubeconfig(pair.as_user))
 
     yield make

@@ -35,7 +35,11 @@ def test_install_play_with_become_limit_check_and_other_inventory_names(cluster)
 
 def test_each_host_passes_or_fails_on_its_own_node_and_progress_is_shown(cluster):
     join(cluster, "w1")
-    options = {"csr_approve_kubeconfig": cluster.admin_kubeconfig, "csr_approve_wait_timeout": 8, "csr_approve_progress_interval": 1}
+    options = {
+        "csr_approve_kubeconfig": cluster.admin_kubeconfig,
+        "csr_approve_wait_timeout": 8,
+        "csr_approve_progress_interval": 1,
+    }
     play = Play(APPROVE, plays.inventory(cluster), "--limit=workers", **options).finish(succeeds=False)
     assert (play.count("w1", "failed"), play.count("w2", "failed")) == (0, 1)
     assert "w2: It has no Node, and has made no CSR. [no_csr]" in play.output
@@ -63,8 +67,14 @@ def test_upgrade_play_with_the_first_master_and_delegate_down(cluster):
     join(cluster, "m2", "m3", version=programs.PREVIOUS)
     cluster["m1"].systemctl("stop", "kube-apiserver")
     try:
-        wanted = {"kubelet_version": cluster.version, "new_kubelet": cluster.programs / "kubelet", "cert_preflight_ignore": ["unreachable"]}
-        Play(EXAMPLES / "upgrade_control_plane.yml", plays.inventory(cluster, down=("m1",)), "--limit=m2,m3", **wanted).finish()
+        wanted = {
+            "kubelet_version": cluster.version,
+            "new_kubelet": cluster.programs / "kubelet",
+            "cert_preflight_ignore": ["unreachable"],
+        }
+        Play(
+            EXAMPLES / "upgrade_control_plane.yml", plays.inventory(cluster, down=("m1",)), "--limit=m2,m3", **wanted
+        ).finish()
     finally:
         cluster.start_apiservers(cluster["m1"])
     nodes = cluster.api.get("/api/v1/nodes")["items"]
@@ -82,7 +92,11 @@ def test_installed_outside_the_checkout_it_joins_a_node(cluster, tmp_path, sourc
     galaxy, copy = Path(sys.executable).with_name("ansible-galaxy"), tmp_path / "source"
     shutil.copytree(PROJECT, copy, ignore=shutil.ignore_patterns(".*", "build", "__pycache__"))
     if source == "git":
-        for step in (["init"], ["add", "."], ["-c", "user.name=lab", "-c", "user.email=lab@lab.test", "commit", "-m", "Copy"]):
+        for step in (
+            ["init"],
+            ["add", "."],
+            ["-c", "user.name=lab", "-c", "user.email=lab@lab.test", "commit", "-m", "Copy"],
+        ):
             run("git", "-C", copy, *step)
     else:
         run(galaxy, "collection", "build", copy, "--output-path", tmp_path)
@@ -90,8 +104,22 @@ def test_installed_outside_the_checkout_it_joins_a_node(cluster, tmp_path, sourc
     run(galaxy, "collection", "install", "--force", package, "-p", tmp_path / "installed")
     shutil.rmtree(copy)
     shipped = {path.name for path in (tmp_path / "installed/ansible_collections/kubetrust/pki").iterdir()}
-    assert shipped == {"CHANGELOG.md", "COPYING", "FILES.json", "MANIFEST.json", "README.md", "docs", "meta", "playbooks", "plugins", "requirements.txt", "roles"}
+    assert shipped == {
+        "CHANGELOG.md",
+        "COPYING",
+        "FILES.json",
+        "MANIFEST.json",
+        "README.md",
+        "docs",
+        "meta",
+        "playbooks",
+        "plugins",
+        "requirements.txt",
+        "roles",
+    }
     cluster.start_kubelet("w1")
     env = {"ANSIBLE_COLLECTIONS_PATH": str(tmp_path / "installed"), "ANSIBLE_COLLECTIONS_SCAN_SYS_PATH": "0"}
-    Play(APPROVE, plays.inventory(cluster), "--limit=w1", env=env, csr_approve_kubeconfig=cluster.admin_kubeconfig).finish()
+    Play(
+        APPROVE, plays.inventory(cluster), "--limit=w1", env=env, csr_approve_kubeconfig=cluster.admin_kubeconfig
+    ).finish()
     assert works(cluster, "w1")

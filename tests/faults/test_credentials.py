@@ -22,7 +22,9 @@ from tests.helpers import approve, codes, module, start_and_await_watching, writ
 @pytest.fixture(scope="module")
 def token(cluster):
     cluster.kubectl("create", "serviceaccount", "approver")
-    cluster.kubectl("create", "clusterrolebinding", "approver", "--clusterrole=cluster-admin", "--serviceaccount=default:approver")
+    cluster.kubectl(
+        "create", "clusterrolebinding", "approver", "--clusterrole=cluster-admin", "--serviceaccount=default:approver"
+    )
     return cluster.kubectl("create", "token", "approver").strip()
 
 
@@ -33,7 +35,9 @@ def sees_csr(cluster):
 
 
 def plugin(script):
-    return {"exec": {"apiVersion": "client.authentication.k8s.io/v1", "command": sys.executable, "args": ["-c", script]}}
+    return {
+        "exec": {"apiVersion": "client.authentication.k8s.io/v1", "command": sys.executable, "args": ["-c", script]}
+    }
 
 
 def printing(**status):
@@ -43,10 +47,23 @@ def printing(**status):
 def test_tokens_certificates_and_exec_plugins(cluster, tmp_path, token, sees_csr):
     admin = pki.issue("admin", faults.authority(cluster["m1"]), organizations=["system:masters"])
     certificate = admin.save(tmp_path / "admin.crt")
-    for user in ({"token": token}, printing(token=token), printing(clientCertificateData=admin.pem, clientKeyData=admin.key_pem)):
+    for user in (
+        {"token": token},
+        printing(token=token),
+        printing(clientCertificateData=admin.pem, clientKeyData=admin.key_pem),
+    ):
         assert sees_csr(kubeconfig=write_json(tmp_path / "config", cluster.kubeconfig(user)))
-    assert sees_csr(kubeconfig=None, host=ENDPOINT, ca_cert=cluster.ca_file, client_cert=certificate, client_key=tmp_path / "admin.key")
-    assert sees_csr(kubeconfig=None, env={"K8S_AUTH_HOST": ENDPOINT, "K8S_AUTH_API_KEY": token, "K8S_AUTH_SSL_CA_CERT": cluster.ca_file})
+    assert sees_csr(
+        kubeconfig=None,
+        host=ENDPOINT,
+        ca_cert=cluster.ca_file,
+        client_cert=certificate,
+        client_key=tmp_path / "admin.key",
+    )
+    assert sees_csr(
+        kubeconfig=None,
+        env={"K8S_AUTH_HOST": ENDPOINT, "K8S_AUTH_API_KEY": token, "K8S_AUTH_SSL_CA_CERT": cluster.ca_file},
+    )
     assert sees_csr(kubeconfig=[str(tmp_path / "absent"), str(cluster.admin_kubeconfig)])
 
 
@@ -55,14 +72,19 @@ def test_in_cluster_credentials(cluster, token):
     host.write("/run/secrets/kubernetes.io/serviceaccount/token", token)
     host.write("/run/secrets/kubernetes.io/serviceaccount/ca.crt", cluster.ca_file.read_text())
     env = {"KUBERNETES_SERVICE_HOST": "api.lab.test", "KUBERNETES_SERVICE_PORT": "443", "HOME": "/tmp"}
-    assert module("csr_approve_wait", host, env, nodes=["n0"], _ansible_check_mode=True)["nodes"]["n0"]["state"] == "no_csr"
+    assert (
+        module("csr_approve_wait", host, env, nodes=["n0"], _ansible_check_mode=True)["nodes"]["n0"]["state"]
+        == "no_csr"
+    )
 
 
 def test_it_never_goes_on_unverified_or_anonymous(cluster, tmp_path, token):
     def refusal(user, **server):
         config = cluster.kubeconfig(user)
         config["clusters"][0]["cluster"] |= server
-        result = approve(cluster, ["n0"], kubeconfig=write_json(tmp_path / "config", config), wait_timeout=1, request_timeout=2)
+        result = approve(
+            cluster, ["n0"], kubeconfig=write_json(tmp_path / "config", config), wait_timeout=1, request_timeout=2
+        )
         assert token not in json.dumps(result)
         return codes(result), result["msg"]
 
@@ -78,7 +100,9 @@ def test_it_never_goes_on_unverified_or_anonymous(cluster, tmp_path, token):
 def test_credentials_that_expire_during_the_call(cluster, tmp_path, is_renewed):
     valid = ["first"]
     (tmp_path / "token").write_text("first")
-    with Interposer(cluster, lambda request: None if request.headers["Authorization"] == f"Bearer {valid[0]}" else (401, {})) as between:
+    with Interposer(
+        cluster, lambda request: None if request.headers["Authorization"] == f"Bearer {valid[0]}" else (401, {})
+    ) as between:
         config = json.loads(between.kubeconfig.read_text())
         config["users"][0]["user"] = {"tokenFile": "token"}
         with Kubelets(cluster, ["n0"]) as kubelets:
@@ -87,7 +111,9 @@ def test_credentials_that_expire_during_the_call(cluster, tmp_path, is_renewed):
             (tmp_path / "token").write_text("second" if is_renewed else "first")
             kubelets.start()
             result = call.result()
-    assert codes(result)[-1:] == ([] if is_renewed else ["unauthorized"]) and result["nodes"]["n0"]["done"] == is_renewed
+    assert (
+        codes(result)[-1:] == ([] if is_renewed else ["unauthorized"]) and result["nodes"]["n0"]["done"] == is_renewed
+    )
 
 
 class Tunnel(socketserver.StreamRequestHandler):
@@ -120,5 +146,12 @@ def test_proxies(cluster, tmp_path, sees_csr):
             proxy.heads.clear()
             assert works() and base64.b64encode(b"me:secret").decode() in proxy.heads[0]
         proxy.shutdown()
-    for result in (module("kubeconfig_verify", path=path), approve(cluster, ["n0"], kubeconfig=path, wait_timeout=1, request_timeout=1)):
-        assert codes(result) == ["refused"] and "proxy http://127.0.0.1" in result["msg"] and "secret" not in json.dumps(result)
+    for result in (
+        module("kubeconfig_verify", path=path),
+        approve(cluster, ["n0"], kubeconfig=path, wait_timeout=1, request_timeout=1),
+    ):
+        assert (
+            codes(result) == ["refused"]
+            and "proxy http://127.0.0.1" in result["msg"]
+            and "secret" not in json.dumps(result)
+        )

@@ -15,6 +15,7 @@ NODES = [f"n{number}" for number in range(6)]
 
 
 def all_done(result):
+    print(result["nodes"])
     assert not result["failed"], result["msg"]
     return all(node["done"] for node in result["nodes"].values())
 
@@ -41,6 +42,7 @@ def test_every_api_server_restarts_and_a_live_node_does_not_look_silent(cluster)
         master.systemctl("stop", "kube-apiserver")
     time.sleep(20)  # w1's whole Lease
     cluster.start_apiservers(*cluster.masters)
+    cluster.signer.systemctl("restart", "kube-controller-manager")  # it would back off for up to a minute
     cluster.start_kubelet("w2")
     assert all_done(run.result()) and works(cluster, "w2") and cluster.csr_states()[intruder] == "Pending"
 
@@ -81,8 +83,20 @@ def test_expired_watches_and_list_tokens_and_a_busy_server(cluster, kubelets):
 
     def decide(request):
         path, _mark, query = request.path.partition("?")
-        kind = "watch" if "watch=" in query else "page" if "continue=" in query else "list" if "limit=" in query else request.command
-        turn = next(seen.setdefault((path.removesuffix("/approval").rpartition("/")[0] if kind == "PUT" else path, kind), itertools.count()))
+        kind = (
+            "watch"
+            if "watch=" in query
+            else "page"
+            if "continue=" in query
+            else "list"
+            if "limit=" in query
+            else request.command
+        )
+        turn = next(
+            seen.setdefault(
+                (path.removesuffix("/approval").rpartition("/")[0] if kind == "PUT" else path, kind), itertools.count()
+            )
+        )
         if turn == 0 and kind == "list":
             return 200, {"metadata": {"continue": "stale"}, "items": []}
         answers = {"page": (410, gone), "watch": (200, {"type": "ERROR", "object": gone}), "PUT": (429, "slow down")}
@@ -93,7 +107,9 @@ def test_expired_watches_and_list_tokens_and_a_busy_server(cluster, kubelets):
         assert all_done(approve(cluster, NODES, kubeconfig=between.kubeconfig))
     assert {kind for _path, kind in seen} >= {"page", "watch", "PUT"}
     puts = [(path, at) for at, method, path, _accept in between.requests if method == "PUT"]
-    (first, second), *_others = [times for path in dict(puts) if len(times := [at for one, at in puts if one == path]) > 1]
+    (first, second), *_others = [
+        times for path in dict(puts) if len(times := [at for one, at in puts if one == path]) > 1
+    ]
     assert second - first >= 1  # Retry-After
 
 
@@ -142,7 +158,9 @@ def test_without_a_signer_it_says_so_and_reports_the_change(cluster, kubelets):
 
 
 def test_an_api_that_never_answers_is_the_cause(cluster):
-    result = start_approving(cluster, ["n0"], host="https://api.lab.test:8443", wait_timeout=1, request_timeout=1).result()
+    result = start_approving(
+        cluster, ["n0"], host="https://api.lab.test:8443", wait_timeout=1, request_timeout=1
+    ).result()
     assert codes(result) == ["refused"] and result["nodes"]["n0"]["state"] == "unknown"
 
 

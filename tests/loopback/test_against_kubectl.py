@@ -27,7 +27,15 @@ PAST, FUTURE = (-20, -10), (10, 20)
 
 def kubectl(*arguments, env=None):
     command = [programs.kubernetes(programs.CURRENT) / "kubectl", "--cache-dir=", "--request-timeout=20s", *arguments]
-    return subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=60, check=False, env=os.environ | (env or {}))
+    return subprocess.run(
+        command,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        timeout=60,
+        check=False,
+        env=os.environ | (env or {}),
+    )
 
 
 def leaf(issuer=ROOT, **options):
@@ -35,12 +43,14 @@ def leaf(issuer=ROOT, **options):
 
 
 def key_usage(**bits):
-    names = ("digital_signature content_commitment key_encipherment data_encipherment key_agreement key_cert_sign crl_sign encipher_only decipher_only")
+    names = "digital_signature content_commitment key_encipherment data_encipherment key_agreement key_cert_sign crl_sign encipher_only decipher_only"
     return x509.KeyUsage(**dict.fromkeys(names.split(), False) | bits), True
 
 
 def constraints(permitted=(), excluded=(), critical=True):
-    return x509.NameConstraints([general_name(one) for one in permitted] or None, [general_name(one) for one in excluded] or None), critical
+    return x509.NameConstraints(
+        [general_name(one) for one in permitted] or None, [general_name(one) for one in excluded] or None
+    ), critical
 
 
 def under_root(root, **options):
@@ -68,7 +78,9 @@ def constrained(*arguments, names=(NAME,), **options):
 ACCEPTED = {
     "plain, without key identifiers": lambda: under_root(ROOT),
     "intermediate": lambda: through(authority("middle", ROOT)),
-    "intermediates out of order": lambda: (lambda chain, roots: ([chain[0], chain[2], chain[1]], roots))(*two_middles()),
+    "intermediates out of order": lambda: (lambda chain, roots: ([chain[0], chain[2], chain[1]], roots))(
+        *two_middles()
+    ),
     "intermediate as the anchor": lambda: under_root(authority("middle", ROOT)),
     "leaf as the anchor": lambda: ([one := leaf()], [one]),
     "self-signed leaf, trusted": lambda: ([one := leaf(None)], [one]),
@@ -78,10 +90,15 @@ ACCEPTED = {
     "needless expired certificate sent": lambda: ([leaf(), authority("spare", days=PAST)], [ROOT]),
     "serial 0 root": lambda: ([leaf()], [edited(ROOT, ROOT, serial=0)]),
     "serial 0 leaf": lambda: ([edited(leaf(), ROOT, serial=0)], [ROOT]),
-    "RSA algorithm without NULL": lambda: ([edited(leaf(), ROOT, algorithm=SHA256_RSA_WITHOUT_NULL)], [edited(ROOT, ROOT, algorithm=SHA256_RSA_WITHOUT_NULL)]),
+    "RSA algorithm without NULL": lambda: (
+        [edited(leaf(), ROOT, algorithm=SHA256_RSA_WITHOUT_NULL)],
+        [edited(ROOT, ROOT, algorithm=SHA256_RSA_WITHOUT_NULL)],
+    ),
     "version 1 root": lambda: ([leaf()], [edited(ROOT, ROOT, version_1=True)]),
     "root self-signed with SHA-1": lambda: ([leaf()], [edited(ROOT, ROOT, algorithm=SHA1_RSA)]),
-    "non-critical basic constraints": lambda: under_root(issue("soft", extensions=[(x509.BasicConstraints(True, None), False)])),
+    "non-critical basic constraints": lambda: under_root(
+        issue("soft", extensions=[(x509.BasicConstraints(True, None), False)])
+    ),
     "Ed25519 root": lambda: under_root(authority("edwards", key=ed25519.Ed25519PrivateKey.generate())),
     "root that may sign": lambda: under_root(authority("signer", extensions=[key_usage(key_cert_sign=True)])),
     "leaf with an odd key usage": lambda: under_root(ROOT, extensions=[key_usage(crl_sign=True)]),
@@ -93,7 +110,9 @@ ACCEPTED = {
     "within subdomains": lambda: constrained([".example.test"]),
     "constraint on another kind of name": lambda: constrained(["10.0.0.0/8"]),
     "within a range": lambda: constrained(["10.0.0.0/8"], names=[NAME, "10.1.1.1"]),
-    "non-critical directory constraint": lambda: constrained([x509.DirectoryName(pki.distinguished("x"))], critical=False),
+    "non-critical directory constraint": lambda: constrained(
+        [x509.DirectoryName(pki.distinguished("x"))], critical=False
+    ),
 }
 REJECTED = {
     "another root": ("untrusted", lambda: ([leaf()], [authority("other")])),
@@ -139,7 +158,9 @@ def verdicts(serve, tmp_path):
     def ask(chain, roots, name=NAME):
         server = serve("".join(one.pem for one in chain), chain[0].key_pem)
         bundle = "".join(one.pem for one in roots)
-        path = write_json(tmp_path / "config", core.kubeconfig(server.url, bundle, {"token": "t"}, **{"tls-server-name": name}))
+        path = write_json(
+            tmp_path / "config", core.kubeconfig(server.url, bundle, {"token": "t"}, **{"tls-server-name": name})
+        )
         ours = core.call("cert_san_verify", endpoint=server.url, names=[name], ca_content=bundle, warn_days=0)
         assert not codes(ours, "unchecked")
         return kubectl(f"--kubeconfig={path}", "get", "--raw=/").returncode == 0, set(codes(ours))
@@ -158,16 +179,36 @@ def test_both_reject(verdicts, case):
     assert verdicts(*make()) == (False, {code})
 
 
-SANS = [NAME, "API.Example.Test", "*.example.test", "*.*.test", "a*.example.test", "*", "api.example.test.", "api_1.example.test"]
+SANS = [
+    NAME,
+    "API.Example.Test",
+    "*.example.test",
+    "*.*.test",
+    "a*.example.test",
+    "*",
+    "api.example.test.",
+    "api_1.example.test",
+]
 SANS += [x509.DNSName("192.0.2.1"), "192.0.2.1", "2001:db8::1", "::ffff:192.0.2.1"]
-WANTED = [NAME, "API.example.test.", "example.test", "a.api.example.test", "api_1.example.test", "api", "192.0.2.1", "2001:DB8:0::1"]
+WANTED = [
+    NAME,
+    "API.example.test.",
+    "example.test",
+    "a.api.example.test",
+    "api_1.example.test",
+    "api",
+    "192.0.2.1",
+    "2001:DB8:0::1",
+]
 
 
 @pytest.mark.parametrize("san", SANS, ids=str)
 def test_names_agree(verdicts, san):
     chain, roots = under_root(ROOT, names=[san])
     answers = {name: verdicts(chain, roots, name) for name in WANTED}
-    assert {name: theirs for name, (theirs, _ours) in answers.items()} == {name: not ours for name, (_theirs, ours) in answers.items()}
+    assert {name: theirs for name, (theirs, _ours) in answers.items()} == {
+        name: not ours for name, (_theirs, ours) in answers.items()
+    }
 
 
 def test_random_chains_agree(verdicts):
@@ -177,13 +218,20 @@ def test_random_chains_agree(verdicts):
         return {
             "days": chance.choices([(-1, 99), PAST, FUTURE], [14, 1, 1])[0],
             "purposes": chance.choices([[], [SERVER], [CLIENT]], [8, 4, 1])[0],
-            "extensions": chance.choices([[], [(UNKNOWN, True)], [constraints(["test"])], [constraints(["x.test"])]], [14, 1, 3, 1])[0],
+            "extensions": chance.choices(
+                [[], [(UNKNOWN, True)], [constraints(["test"])], [constraints(["x.test"])]], [14, 1, 3, 1]
+            )[0],
         }
 
     for _ in range(40):
         line = []
         for depth in range(chance.randint(1, 3)):
-            line.insert(0, authority(f"ca{depth}", line[0] if line else None, path_length=chance.choice([None, None, 0, 1]), **quirks()))
+            line.insert(
+                0,
+                authority(
+                    f"ca{depth}", line[0] if line else None, path_length=chance.choice([None, None, 0, 1]), **quirks()
+                ),
+            )
         line.insert(0, leaf(line[0], **quirks()))
         sent = [line[0], *(one for one in line[1:] if chance.random() < 0.9)]
         theirs, ours = verdicts(sent, chance.sample(line[1:], chance.randint(1, len(line) - 1)))
@@ -203,7 +251,10 @@ def test_kubeconfigs_are_read_as_kubectl_reads_them(serve, tmp_path):
     plain = yaml.dump(config())
     cases = {
         "first file wins": [plain, yaml.dump(config({"token": "second"}))],
-        "entries from two files": [yaml.dump(config() | {"users": []}), yaml.dump(config({"token": "second"}) | {"current-context": "y"})],
+        "entries from two files": [
+            yaml.dump(config() | {"users": []}),
+            yaml.dump(config({"token": "second"}) | {"current-context": "y"}),
+        ],
         "token file wins": [yaml.dump(config({"token": "first", "tokenFile": "token"}))],
         "relative CA": [yaml.dump(config(**{"certificate-authority": "ca.crt", "certificate-authority-data": ""}))],
         "CA twice": [yaml.dump(config(**{"certificate-authority": "ca.crt"}))],
@@ -235,7 +286,9 @@ def test_kubeconfigs_are_read_as_kubectl_reads_them(serve, tmp_path):
 def test_kubectl_accepts_what_we_write(tmp_path):
     odd = ["y", "1e3", "0o7", "1:30", "2026-01-01", "null", "on", "010", "1_000", "<<", "=", "é"]
     document = core.kubeconfig("https://old.example.test", ROOT.pem, {"token": "t"})
-    document["contexts"] += [{"name": name, "context": {"cluster": "c", "user": "u", "namespace": name}} for name in odd]
+    document["contexts"] += [
+        {"name": name, "context": {"cluster": "c", "user": "u", "namespace": name}} for name in odd
+    ]
     path = tmp_path / "config"
     path.write_text(yaml.dump(document, default_style='"'))
     assert core.call("kubeconfig_loopback", path=path, server="https://new.example.test", verify="none")["changed"]

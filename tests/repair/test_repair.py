@@ -22,11 +22,15 @@ def kubectl(host, kubeconfig, *arguments):
 
 def token_from(cluster, master):
     request = {"spec": {"expirationSeconds": 3600}}
-    return cluster.direct_api(master).call("POST", "/api/v1/namespaces/default/serviceaccounts/default/token", request)["status"]["token"]
+    return cluster.direct_api(master).call("POST", "/api/v1/namespaces/default/serviceaccounts/default/token", request)[
+        "status"
+    ]["token"]
 
 
 def accepts(cluster, master, token):
-    review = cluster.direct_api(master).call("POST", "/apis/authentication.k8s.io/v1/tokenreviews", {"spec": {"token": token}})
+    review = cluster.direct_api(master).call(
+        "POST", "/apis/authentication.k8s.io/v1/tokenreviews", {"spec": {"token": token}}
+    )
     return review["status"].get("authenticated", False)
 
 
@@ -56,7 +60,10 @@ def test_kubeconfigs_and_apiserver_sans(cluster):
 
     assert preflight(cluster, succeeds=True).found == {("m1", "expiring")}
     for name in ("api.lab.test", "old.example.test", "203.0.113.7", "m2"):
-        assert kubectl(m2, "admin.conf", "--server=https://m2:6443", f"--tls-server-name={name}", "get", "--raw=/readyz") == "ok"
+        assert (
+            kubectl(m2, "admin.conf", "--server=https://m2:6443", f"--tls-server-name={name}", "get", "--raw=/readyz")
+            == "ok"
+        )
     assert "system:kube-controller-manager" in kubectl(m3, "controller-manager.conf", "auth", "whoami")
     assert "client-key-data" not in cluster["w2"].path(KUBECONFIG).read_text()
     assert not approve(cluster, [{"name": name, "since": started} for name in ("w1", "w2")])["failed"]
@@ -72,7 +79,12 @@ def test_service_account_keys_void_no_token_and_restart_one_master_at_a_time(clu
     assert preflight(cluster, "--limit=w1", succeeds=False).found == {("m2", "sa_key_mismatch")}
     private = [master.path(f"{PKI}/sa.key").read_bytes() for master in cluster.masters]
 
-    play = Play(EXAMPLES / "repair.yml", plays.inventory(cluster), "--limit=control_plane", cert_repair_actions=["service_account_keys"])
+    play = Play(
+        EXAMPLES / "repair.yml",
+        plays.inventory(cluster),
+        "--limit=control_plane",
+        cert_repair_actions=["service_account_keys"],
+    )
     apis, most_down = [cluster.direct_api(master) for master in cluster.masters], 0
     while play.process.poll() is None:
         most_down = max(most_down, sum(api.send("GET", "/livez/ping")[0] == 0 for api in apis))
@@ -88,7 +100,9 @@ def test_renew_with_the_api_down_lists_the_restarts(cluster):
     m1 = cluster["m1"]
     for name, ca in (("apiserver", "ca"), ("apiserver-kubelet-client", "ca"), ("etcd/server", "etcd/ca")):
         faults.reissue(m1, name, ca=ca, days=(-366, -1))
-    faults.set_user(m1, "/etc/kubernetes/admin.conf", faults.expired_client(cluster, "kubernetes-admin", "kubeadm:cluster-admins"))
+    faults.set_user(
+        m1, "/etc/kubernetes/admin.conf", faults.expired_client(cluster, "kubernetes-admin", "kubeadm:cluster-admins")
+    )
     authority = m1.path(f"{PKI}/ca.crt").read_bytes()
     assert preflight(cluster, "--limit=m1", succeeds=False).found == {("m1", "expired")}
     for master in cluster.masters:
@@ -115,16 +129,26 @@ def test_a_failed_repair_is_rolled_back_and_stops_the_rest(cluster, tmp_path):
     # The first restart leaves the server down, and the one after the restore brings it back.
     toggle = "if test -e /run/units/kube-apiserver.pid; then systemctl stop kube-apiserver; else systemctl start kube-apiserver; fi"
     tasks = write_json(tmp_path / "restart.yml", [{"shell": toggle}])
-    play = repair(cluster, "--limit=m1,m2,w1", succeeds=False, cert_repair_restart_tasks=tasks, cert_repair_wait_timeout=2)
+    play = repair(
+        cluster, "--limit=m1,m2,w1", succeeds=False, cert_repair_restart_tasks=tasks, cert_repair_wait_timeout=2
+    )
     assert "The repair of m1 failed, and its files were restored" in play.output and faults.files_of(cluster) == before
-    assert [play.count(host, "changed") for host in ("m2", "w1")] == [0, 0] and cluster["m1"].is_running("kube-apiserver")
+    assert [play.count(host, "changed") for host in ("m2", "w1")] == [0, 0] and cluster["m1"].is_running(
+        "kube-apiserver"
+    )
 
 
 def test_a_killed_run_can_be_run_again(cluster, tmp_path):
     m1, m2, _m3 = cluster.masters
     for master in (m1, m2):
         faults.reissue(master, "front-proxy-client", ca="front-proxy-ca", days=(-360, 5))
-        finding = {"code": "expiring", "severity": "warning", "subject": f"{PKI}/front-proxy-client.crt", "message": "", "fix": ""}
+        finding = {
+            "code": "expiring",
+            "severity": "warning",
+            "subject": f"{PKI}/front-proxy-client.crt",
+            "message": "",
+            "fix": "",
+        }
         assert module("_pki_repair", master, stage="apply", actions=["renew"], findings=[finding])["changed"]
     # m1 is as a kill before its restart leaves it, and m2 as a kill between key and certificate.
     journal = m2.path("/var/lib/kubetrust-pki/unfinished.json")
@@ -132,7 +156,9 @@ def test_a_killed_run_can_be_run_again(cluster, tmp_path):
     write_json(journal, record | {"phase": "writing"})
     m2.write(f"{PKI}/front-proxy-client.crt", m2.path(f"{record['backup']}{PKI}/front-proxy-client.crt").read_text())
 
-    tasks = write_json(tmp_path / "restart.yml", [{"debug": {"msg": "{{ inventory_hostname }} restarts {{ cert_repair_component }}"}}])
+    tasks = write_json(
+        tmp_path / "restart.yml", [{"debug": {"msg": "{{ inventory_hostname }} restarts {{ cert_repair_component }}"}}]
+    )
     output = repair(cluster, "--limit=m1,m2", cert_repair_restart_tasks=tasks).output
     assert "m1 restarts kube-apiserver" in output and "m2 restarts kube-apiserver" in output and not journal.exists()
     assert preflight(cluster, "--limit=m1", succeeds=True).found == set()
@@ -151,10 +177,16 @@ def test_the_whole_story(cluster):
         kubelet.prepare(cluster, host, version=programs.PREVIOUS, lease_seconds=20)
     Play(EXAMPLES / "install.yml", plays.inventory(cluster), admin_kubeconfig=cluster.admin_kubeconfig).finish()
     assert all(works(cluster, name) for name in cluster.hosts) and versions() != {f"v{cluster.version}"}
-    wanted = {"target": "control_plane:workers", "kubelet_version": cluster.version, "new_kubelet": cluster.programs / "kubelet"}
+    wanted = {
+        "target": "control_plane:workers",
+        "kubelet_version": cluster.version,
+        "new_kubelet": cluster.programs / "kubelet",
+    }
     play = Play(EXAMPLES / "upgrade_control_plane.yml", plays.inventory(cluster), **wanted)
     for master in cluster.masters:
-        wait_for(lambda master=master: play.process.poll() is not None or is_awaited(master), f"{master.name}'s turn", 200)
+        wait_for(
+            lambda master=master: play.process.poll() is not None or is_awaited(master), f"{master.name}'s turn", 200
+        )
         # The approver runs on. The play is held, since its next preflight would rightly stop at a server that is down.
         play.process.send_signal(signal.SIGSTOP)
         faults.restart_apiserver(cluster, master)

@@ -49,7 +49,10 @@ def test_backends_find_the_one_master_without_the_shared_name(cluster):
 
 def test_cert_san_verify_compares_the_file_with_what_is_served(cluster, adhoc):
     options = {"path": f"{PKI}/apiserver.crt", "ca_cert": f"{PKI}/ca.crt", "key_path": f"{PKI}/apiserver.key"}
-    assert adhoc("m1", "cert_san_verify", **options, endpoint="m1:6443", names=["API.lab.test", "10.96.0.1"])["findings"] == []
+    assert (
+        adhoc("m1", "cert_san_verify", **options, endpoint="m1:6443", names=["API.lab.test", "10.96.0.1"])["findings"]
+        == []
+    )
     result = adhoc("m1", "cert_san_verify", **options, endpoint="m2:6443", names=["localhost"], min_days=400)
     assert codes(result) == ["expiring", "san_missing", "served_differs"] and result["missing_names"] == ["localhost"]
 
@@ -67,12 +70,17 @@ def test_loopback_turned_anonymous_is_repaired_and_the_controller_manager_works(
 
     result = module("kubeconfig_loopback", host, path=CONTROLLERS, backup=True)
     assert result["identity"]["username"] == "system:kube-controller-manager"
-    assert host.path(result["backup_file"]).read_bytes() == broken and host.path(result["backup_file"]).stat().st_mode & 0o777 == 0o600
+    assert (
+        host.path(result["backup_file"]).read_bytes() == broken
+        and host.path(result["backup_file"]).stat().st_mode & 0o777 == 0o600
+    )
     written = host.path(CONTROLLERS).stat()
     assert not module("kubeconfig_loopback", host, path=CONTROLLERS)["changed"]
     assert host.path(CONTROLLERS).stat().st_mtime_ns == written.st_mtime_ns
 
-    assert "system:kube-controller-manager" in host.run("kubectl", f"--kubeconfig={CONTROLLERS}", "--cache-dir=/tmp", "auth", "whoami")
+    assert "system:kube-controller-manager" in host.run(
+        "kubectl", f"--kubeconfig={CONTROLLERS}", "--cache-dir=/tmp", "auth", "whoami"
+    )
     host.systemctl("restart", "kube-controller-manager")
     renewal = pending_csr(cluster, pki.csr_object("w1", "client"), as_node("w1"))
     assert approve(cluster, ["w1"])["approved"] == [renewal] and cluster.csr_states()[renewal] == "Issued"
@@ -82,10 +90,14 @@ def test_a_failed_proof_changes_nothing_and_a_stopped_server_is_proved_offline(c
     host = cluster["m2"]
     faults.set_server(host, CONTROLLERS, ENDPOINT)
     before = host.path(CONTROLLERS).read_bytes()
-    assert codes(module("kubeconfig_loopback", host, path=CONTROLLERS, server="https://127.0.0.1:6443")) == ["san_missing"]
+    assert codes(module("kubeconfig_loopback", host, path=CONTROLLERS, server="https://127.0.0.1:6443")) == [
+        "san_missing"
+    ]
     assert codes(module("kubeconfig_loopback", cluster["w1"], path=KUBECONFIG)) == ["no_local_server"]
     assert host.path(CONTROLLERS).read_bytes() == before
-    assert module("kubeconfig_loopback", host, path=CONTROLLERS, server="127.0.0.1:6443", tls_server_name="kubernetes")["identity"]
+    assert module("kubeconfig_loopback", host, path=CONTROLLERS, server="127.0.0.1:6443", tls_server_name="kubernetes")[
+        "identity"
+    ]
     assert not module("kubeconfig_loopback", host, path=CONTROLLERS)["changed"]
 
     host.path(CONTROLLERS).write_bytes(before)
@@ -99,7 +111,9 @@ def test_an_unpinned_worker_stays_ready_when_the_first_master_stops(cluster, adh
     worker = cluster["w1"]
     faults.pin(worker, cluster["m1"])
     assert adhoc("w1", "kubeconfig_loopback", path=KUBECONFIG, server=ENDPOINT)["changed"]
-    assert yaml.safe_load(worker.path(KUBECONFIG).read_text())["users"][0]["user"]["client-key"].endswith("-current.pem")
+    assert yaml.safe_load(worker.path(KUBECONFIG).read_text())["users"][0]["user"]["client-key"].endswith(
+        "-current.pem"
+    )
     cluster["m1"].systemctl("stop", "kube-apiserver")
     worker.systemctl("restart", "kubelet")
     assert approve(cluster, [{"name": "w1", "since": time.time() - 1}])["nodes"]["w1"]["done"]
@@ -121,8 +135,12 @@ def test_a_write_killed_halfway_loses_nothing(cluster):
         "runpy.run_module('ansible_collections.kubetrust.pki.plugins.modules.kubeconfig_loopback', run_name='__main__')"
     )
     command = [*host.enter, f"PYTHONPATH={plays.COLLECTIONS}", cluster.host_python, "-c", program]
-    killed = subprocess.run(command, input=json.dumps({"ANSIBLE_MODULE_ARGS": {"path": CONTROLLERS}}), text=True, check=False, timeout=60)
-    assert killed.returncode != 0 and [one.stat().st_size for one in host.path("/etc/kubernetes").glob(".*.partial")] == [2000]
+    killed = subprocess.run(
+        command, input=json.dumps({"ANSIBLE_MODULE_ARGS": {"path": CONTROLLERS}}), text=True, check=False, timeout=60
+    )
+    assert killed.returncode != 0 and [
+        one.stat().st_size for one in host.path("/etc/kubernetes").glob(".*.partial")
+    ] == [2000]
     assert host.path(CONTROLLERS).read_bytes() == before
     assert module("kubeconfig_loopback", host, path=CONTROLLERS)["changed"]
     assert set(os.listdir(host.path("/etc/kubernetes"))) == names

@@ -56,20 +56,33 @@ def test_the_known_failures_are_found_however_the_play_is_run(cluster, tmp_path)
     assert checked.found == expected and checked.report is None
 
     include = {"include_role": {"name": "kubetrust.pki.cert_preflight"}}
-    serial = write_json(tmp_path / "serial.yml", [{"hosts": "all", "serial": 1, "gather_facts": False, "tasks": [include]}])
+    serial = write_json(
+        tmp_path / "serial.yml", [{"hosts": "all", "serial": 1, "gather_facts": False, "tasks": [include]}]
+    )
     options = {"cert_preflight_fail_on": "never", "cert_preflight_report_dir": cluster.folder / "kubetrust-report"}
     report = preflight(cluster, succeeds=True, playbook=serial, **options).report
-    assert sorted(report["findings"], key=str) == sorted(whole.report["findings"], key=str) and len(report["hosts"]) == 5
+    assert (
+        sorted(report["findings"], key=str) == sorted(whole.report["findings"], key=str) and len(report["hosts"]) == 5
+    )
 
     for limit in ("all", "w1"):
         play = preflight(cluster, f"--limit={limit}", succeeds=False, inventory=plays.inventory(cluster, down=("m1",)))
         assert {host for host, code in play.found if code == "sa_key_mismatch"} in ({"m2"}, {"m3"})  # one against one
-        assert {one for one in play.found if one[1] != "sa_key_mismatch"} == {("m1", "unreachable"), ("w1", "pinned_to_master"), ("m3", "san_missing")}
+        assert {one for one in play.found if one[1] != "sa_key_mismatch"} == {
+            ("m1", "unreachable"),
+            ("w1", "pinned_to_master"),
+            ("m3", "san_missing"),
+        }
 
 
 def test_faults_in_files_go_to_their_hosts(cluster):
     m1, m2, m3 = cluster.masters
-    faults.reissue(m1, "apiserver", without=["10.96.0.1", "kubernetes.default.svc.cluster.local"], adding=[pki.x509.DNSName("10.96.0.1")])
+    faults.reissue(
+        m1,
+        "apiserver",
+        without=["10.96.0.1", "kubernetes.default.svc.cluster.local"],
+        adding=[pki.x509.DNSName("10.96.0.1")],
+    )
     faults.wait_until_served(m1)
     m2.write(f"{PKI}/front-proxy-client.key", pki.private_pem(pki.new_key()))
     faults.reissue(m3, "etcd/peer", ca="etcd/ca", days=(-360, 5))
@@ -90,7 +103,9 @@ def test_running_servers_are_compared_with_their_files(cluster):
         m2.write(f"{PKI}/{name}", text)
     # Loading from a copy keeps it serving the old certificate.
     m1.run("sh", "-c", f"mkdir /tmp/served; cp {PKI}/apiserver.* /tmp/served")
-    cluster.define_apiserver(m1, "--tls-cert-file=/tmp/served/apiserver.crt", "--tls-private-key-file=/tmp/served/apiserver.key")
+    cluster.define_apiserver(
+        m1, "--tls-cert-file=/tmp/served/apiserver.crt", "--tls-private-key-file=/tmp/served/apiserver.key"
+    )
     faults.restart_apiserver(cluster, m1)
     faults.reissue(m1, "apiserver")
     try:

@@ -21,13 +21,20 @@ NODE = Node("w1", "uid", ("192.0.2.1",), True, "", 1000.0, "v1.34.3")
 
 def csr(body, who=None, created=0, state="pending"):
     user, *groups = who or as_node("w1")
-    metadata = {"name": f"csr-{created}", "uid": str(created), "resourceVersion": "1", "creationTimestamp": "1970-01-01T00:00:00Z"}
+    metadata = {
+        "name": f"csr-{created}",
+        "uid": str(created),
+        "resourceVersion": "1",
+        "creationTimestamp": "1970-01-01T00:00:00Z",
+    }
     raw = {"metadata": metadata, "spec": body["spec"] | {"username": user, "groups": groups}}
     return dataclasses.replace(objects.parse_csr(raw, objects.claimed_node(raw)), created=created, state=state)
 
 
 def fleet_of(node=NODE, since=None, addresses=None, **options):
-    fleet = Fleet(request.parse_nodes([{"name": "w1", "since": since, "addresses": addresses}]), request.Settings(**options), 0)
+    fleet = Fleet(
+        request.parse_nodes([{"name": "w1", "since": since, "addresses": addresses}]), request.Settings(**options), 0
+    )
     fleet.see_other_nodes({"w2": ["192.0.2.2"]}, reserved.EVERYTHING)
     if node:
         fleet.see_node("w1", node, 0, is_baseline=True)
@@ -44,8 +51,19 @@ def state(fleet, now, server_time=0):
 
 
 @pytest.mark.parametrize(
-    "nodes", [[], ["w1", "W1"], [""], ["a b"], [{"name": "w1", "adresses": []}], [{"name": "w1", "since": "noon"}], [{"name": "w1", "since": 1.8e12}], [{"name": "w1", "kubelet_version": 1.3}], ["w"] * 20_001]
-)  # fmt: skip
+    "nodes",
+    [
+        [],
+        ["w1", "W1"],
+        [""],
+        ["a b"],
+        [{"name": "w1", "adresses": []}],
+        [{"name": "w1", "since": "noon"}],
+        [{"name": "w1", "since": 1.8e12}],
+        [{"name": "w1", "kubelet_version": 1.3}],
+        ["w"] * 20_001,
+    ],
+)
 def test_bad_node_lists_are_refused(nodes):
     with pytest.raises(Problem) as refusal:
         request.parse_nodes(nodes)
@@ -53,7 +71,9 @@ def test_bad_node_lists_are_refused(nodes):
 
 
 def test_requests_that_an_api_server_would_not_store():
-    der = pem.blocks(base64.b64decode(pki.csr_object("w1", "client")["spec"]["request"]), "", "CERTIFICATE REQUEST")[0][1]
+    der = pem.blocks(base64.b64decode(pki.csr_object("w1", "client")["spec"]["request"]), "", "CERTIFICATE REQUEST")[0][
+        1
+    ]
     forged = pki.b64(pem.encode("CERTIFICATE REQUEST", der[:-1] + bytes([der[-1] ^ 1])))
     fleet = fleet_of()
     for created, text in enumerate((forged, "bm9uc2Vuc2U=")):
@@ -90,7 +110,9 @@ def test_rebootstrap_modes(mode, is_approved):
     assert bool(fleet.advance(Moment(0, 0)).approvals) == is_approved
 
 
-@pytest.mark.parametrize(("stored", "code"), [("approved", "not_issued"), ("failed", "csr_failed"), ("denied", "csr_denied")])
+@pytest.mark.parametrize(
+    ("stored", "code"), [("approved", "not_issued"), ("failed", "csr_failed"), ("denied", "csr_denied")]
+)
 def test_an_unissued_csr_blocks_until_it_is_abandoned(stored, code):
     fleet = fleet_of()
     fleet.see_csr(csr(pki.csr_object("w1", "serving"), state=stored), 0)
@@ -98,10 +120,14 @@ def test_an_unissued_csr_blocks_until_it_is_abandoned(stored, code):
     assert (state(fleet, 1), state(fleet, 2, server_time=1000)) == (code, "ready")
 
 
-@pytest.mark.parametrize(("is_master", "is_single", "is_approved"), [(True, True, True), (False, True, False), (True, False, False)])
+@pytest.mark.parametrize(
+    ("is_master", "is_single", "is_approved"), [(True, True, True), (False, True, False), (True, False, False)]
+)
 def test_the_endpoint_is_allowed_only_as_a_masters_own_address(is_master, is_single, is_approved):
     fleet, address = fleet_of(dataclasses.replace(NODE, is_control_plane=is_master)), frozenset(NODE.addresses)
-    fleet.reserved = dataclasses.replace(fleet.reserved, api=reserved.ApiAddresses(shared=address, single_servers=address if is_single else frozenset()))
+    fleet.reserved = dataclasses.replace(
+        fleet.reserved, api=reserved.ApiAddresses(shared=address, single_servers=address if is_single else frozenset())
+    )
     fleet.see_csr(csr(pki.csr_object("w1", "serving", names=NODE.addresses)), 0)
     assert bool(fleet.advance(Moment(0, 0)).approvals) == is_approved
 
@@ -122,7 +148,23 @@ UNFIT = {
     "stolen": csr(pki.csr_object("w1", "serving", names=["192.0.2.2"])),
     "stranger": csr(pki.csr_object("w1", "client"), ("someone", "strangers")),
 }
-EVENTS = [*FIT, *UNFIT, "issue", "issue", "renew", "renew", "ready", "ready", "unready", "delete", "prove", "prove", "prove", "disprove", "wait"]
+EVENTS = [
+    *FIT,
+    *UNFIT,
+    "issue",
+    "issue",
+    "renew",
+    "renew",
+    "ready",
+    "ready",
+    "unready",
+    "delete",
+    "prove",
+    "prove",
+    "prove",
+    "disprove",
+    "wait",
+]
 
 
 @settings(max_examples=400)
@@ -146,7 +188,11 @@ def test_in_any_order_nothing_unfit_is_approved_and_nothing_is_done_without_evid
             fleet.see_lease("w1", Lease(1000.0 + now, 40), now)
             renewed_at = now
         elif event in ("ready", "unready", "delete"):
-            node = None if event == "delete" else dataclasses.replace(NODE, is_ready=event == "ready", heartbeat=1000.0 + now)
+            node = (
+                None
+                if event == "delete"
+                else dataclasses.replace(NODE, is_ready=event == "ready", heartbeat=1000.0 + now)
+            )
             fleet.see_node("w1", node, now)
             changed_at, renewed_at = now, renewed_at if node else None
         elif event in ("prove", "disprove") and proofs:
@@ -159,11 +205,18 @@ def test_in_any_order_nothing_unfit_is_approved_and_nothing_is_done_without_evid
         for one in steps.approvals:
             kind = stored[one.uid][0]
             assert kind in FIT and (kind != "bootstrap" or not node or renewed_at is None or now - renewed_at > 40)
-            assert not any(other.kind == one.kind and other.created > one.created and name in ("renewal", "serving") for name, other in stored.values())
+            assert not any(
+                other.kind == one.kind and other.created > one.created and name in ("renewal", "serving")
+                for name, other in stored.values()
+            )
             stored[one.uid] = (kind, dataclasses.replace(one, state="approved"))
             fleet.see_csr(stored[one.uid][1], now)
         if fleet.nodes()["w1"]["done"]:
             assert node.is_ready and now - renewed_at <= 40 and proved_at >= changed_at
             for kind in ("client", "serving"):
-                own = [one for name, one in stored.values() if one.kind == kind and (one.is_from_node or one.state != "pending")]
+                own = [
+                    one
+                    for name, one in stored.values()
+                    if one.kind == kind and (one.is_from_node or one.state != "pending")
+                ]
                 assert not own or own[-1].state == "issued"

@@ -26,7 +26,9 @@ def read(folder, hosts=HOSTS):
 
 def faults(infos, **options):
     own = [{"host": host, **finding} for host, info in infos.items() for finding in info.get("findings", ())]
-    return sorted((one["host"], one["code"]) for one in own + pki_drift(infos, **options) if one["severity"] != "unchecked")
+    return sorted(
+        (one["host"], one["code"]) for one in own + pki_drift(infos, **options) if one["severity"] != "unchecked"
+    )
 
 
 @pytest.fixture
@@ -48,10 +50,16 @@ def test_a_healthy_cluster_is_quiet_and_every_file_is_read(tmp_path, layout):
     roots = [cluster.write(tmp_path, host) for host in HOSTS]
     infos = read(tmp_path)
     assert faults(infos) == faults(infos, endpoint=trees.ENDPOINT) == []
-    assert [(info["layout"], info["is_control_plane"]) for info in infos.values()] == [(layout, host != "w1") for host in HOSTS]
-    assert "PRIVATE" not in json.dumps(infos) and pki.private_pem(cluster.account_key).splitlines()[1] not in json.dumps(infos)
+    assert [(info["layout"], info["is_control_plane"]) for info in infos.values()] == [
+        (layout, host != "w1") for host in HOSTS
+    ]
+    assert "PRIVATE" not in json.dumps(infos) and pki.private_pem(cluster.account_key).splitlines()[
+        1
+    ] not in json.dumps(infos)
 
-    for key in [path for path in roots[0].rglob("*") if path.name.endswith(("-key.pem", ".key")) and "public" not in path.name]:
+    for key in [
+        path for path in roots[0].rglob("*") if path.name.endswith(("-key.pem", ".key")) and "public" not in path.name
+    ]:
         original = key.read_text()
         key.write_text(pki.private_pem(pki.new_key()))
         assert {code for _host, code in faults(read(tmp_path, HOSTS[:2]))} & {"key_mismatch", "sa_key_mismatch"}, key
@@ -110,11 +118,16 @@ def test_text_from_certificates_stays_text_in_the_page(tmp_path, kubeadm):
     tags, texts, parser = set(), [], html.parser.HTMLParser()
     parser.handle_starttag, parser.handle_data = lambda tag, _attributes: tags.add(tag), texts.append
     parser.feed(_report_page.render(concluded))
-    assert not tags & {"img", "script", "link", "a"} and "<script>" in texts and any("onerror" in text for text in texts)
+    assert (
+        not tags & {"img", "script", "link", "a"} and "<script>" in texts and any("onerror" in text for text in texts)
+    )
     assert "\x1b" not in "".join(texts + report.summary(concluded))
 
 
-@pytest.mark.parametrize(("layout", "words"), [("k3s", "k3s certificate rotate"), ("rke2", "tls-san"), ("openshift4", "Recovering"), ("openshift3", "redeploy")])
+@pytest.mark.parametrize(
+    ("layout", "words"),
+    [("k3s", "k3s certificate rotate"), ("rke2", "tls-san"), ("openshift4", "Recovering"), ("openshift3", "redeploy")],
+)
 def test_other_distributions_get_their_own_procedure(tmp_path, layout, words):
     info = call("cluster_pki_info", root=trees.Cluster(layout).write(tmp_path, "m1"))
     finding = error("expired", LAYOUTS[layout].serving[0].path, "", "")
@@ -124,6 +137,13 @@ def test_other_distributions_get_their_own_procedure(tmp_path, layout, words):
 
 def test_a_ca_is_never_planned_for_renewal(tmp_path, kubeadm):
     info, authority = read(tmp_path)["m1"], f"{PKI}/ca.crt"
-    situation = plan.Situation(LAYOUTS["kubeadm"], info, [error("expired", authority, "", "")], time.time(), 9999, signing_authorities=[authority])
+    situation = plan.Situation(
+        LAYOUTS["kubeadm"],
+        info,
+        [error("expired", authority, "", "")],
+        time.time(),
+        9999,
+        signing_authorities=[authority],
+    )
     steps, (by_hand,) = plan.plan(situation, ["renew"])
     assert steps == [] and "never replaced" in by_hand.message

@@ -11,7 +11,9 @@ from tests.core import call
 from tests.helpers import codes, module
 
 CA = pki.authority()
-LEAF = pki.issue("leaf", CA, names=["api.example.test", "*.apps.example.test", pki.x509.DNSName("192.0.2.10")], purposes=[pki.SERVER])
+LEAF = pki.issue(
+    "leaf", CA, names=["api.example.test", "*.apps.example.test", pki.x509.DNSName("192.0.2.10")], purposes=[pki.SERVER]
+)
 DER = LEAF.certificate.public_bytes(pki.serialization.Encoding.DER)
 labels = st.lists(st.from_regex(r"[a-z][a-z0-9]{0,5}", fullmatch=True), min_size=1, max_size=4)
 
@@ -41,14 +43,21 @@ def test_expiry_thresholds_and_an_absent_ca(verify):
     assert codes(verify(LEAF.pem, ca_content=None), "unchecked") == ["not_checked"]
 
 
-@pytest.mark.parametrize("saved", [DER, LEAF.pem.replace("\n", "\r\n"), "# mine\n" + LEAF.pem + "\n\n", LEAF.key_pem + LEAF.pem, LEAF.pem.strip()])
+@pytest.mark.parametrize(
+    "saved",
+    [DER, LEAF.pem.replace("\n", "\r\n"), "# mine\n" + LEAF.pem + "\n\n", LEAF.key_pem + LEAF.pem, LEAF.pem.strip()],
+)
 def test_files_as_people_save_them(verify, saved):
     assert verify(saved) == verify(LEAF.pem) and verify(saved)["findings"] == []
 
 
 def test_a_bom_is_read_with_a_warning_since_go_skips_the_block(verify):
     result = verify("\ufeff" + LEAF.pem)
-    assert result["certificate"]["subject"] == "CN=leaf" and not codes(result) and codes(result, "warning") == ["pem_format"]
+    assert (
+        result["certificate"]["subject"] == "CN=leaf"
+        and not codes(result)
+        and codes(result, "warning") == ["pem_format"]
+    )
 
 
 BAD_FILES = {
@@ -74,7 +83,13 @@ def test_paths_that_are_not_files(verify, tmp_path):
     (tmp_path / "link").symlink_to("gone")
     os.mkfifo(tmp_path / "pipe")
     (tmp_path / "locked.key").write_text(pki.private_pem(LEAF.key, b"secret"))
-    for name, cause in {"none": "does not exist", "link": "link to gone", "pipe": "not a regular", ".": "not a regular", "locked.key": "encrypted"}.items():
+    for name, cause in {
+        "none": "does not exist",
+        "link": "link to gone",
+        "pipe": "not a regular",
+        ".": "not a regular",
+        "locked.key": "encrypted",
+    }.items():
         (finding,) = verify(LEAF.pem, key_path=tmp_path / name)["findings"]
         assert cause in finding["message"]
 
@@ -89,13 +104,17 @@ def test_what_our_library_cannot_parse_is_unchecked(verify):
 
 @pytest.mark.parametrize("option", ["content", "key_path", "path"])
 def test_a_key_given_as_text_is_refused_and_not_echoed(option):
-    result = module("cert_san_verify", **({"content": LEAF.pem} if option == "key_path" else {}) | {option: LEAF.key_pem})
+    result = module(
+        "cert_san_verify", **({"content": LEAF.pem} if option == "key_path" else {}) | {option: LEAF.key_pem}
+    )
     assert result["failed"] and LEAF.key_pem.splitlines()[1] not in json.dumps(result)
 
 
 def test_a_missing_library_gets_the_usual_message(tmp_path):
     (tmp_path / "cryptography.py").write_text("raise ImportError")
-    result = module("cert_san_verify", env={"PYTHONPATH": f"{tmp_path}:{os.environ['ANSIBLE_COLLECTIONS_PATH']}"}, path="x")
+    result = module(
+        "cert_san_verify", env={"PYTHONPATH": f"{tmp_path}:{os.environ['ANSIBLE_COLLECTIONS_PATH']}"}, path="x"
+    )
     assert "Failed to import the required Python library (cryptography)" in result["msg"]
 
 

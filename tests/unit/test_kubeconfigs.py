@@ -58,14 +58,26 @@ def test_a_bad_file_gets_one_finding_and_is_left_alone(path, cause):
 
 @pytest.mark.parametrize(
     ("code", "old", "new"),
-    [("dangling_cluster", "cluster: c", "cluster: d"), ("dangling_user", "user: u", "user: v"), ("anonymous", SECRET, "''"), ("insecure", "https:", "http:")],
+    [
+        ("dangling_cluster", "cluster: c", "cluster: d"),
+        ("dangling_user", "user: u", "user: v"),
+        ("anonymous", SECRET, "''"),
+        ("insecure", "https:", "http:"),
+    ],
 )
 def test_faults_that_need_no_server(path, code, old, new):
     path.write_text(GOOD.replace(old, new))
     assert codes(call("kubeconfig_verify", path=path, connect=False)) == [code]
 
 
-@pytest.mark.parametrize("saved", [GOOD.replace("\n", "\r\n").encode("utf-8-sig"), GOOD.encode("utf-16"), json.dumps(yaml.safe_load(GOOD), indent="\t").encode()])
+@pytest.mark.parametrize(
+    "saved",
+    [
+        GOOD.replace("\n", "\r\n").encode("utf-8-sig"),
+        GOOD.encode("utf-16"),
+        json.dumps(yaml.safe_load(GOOD), indent="\t").encode(),
+    ],
+)
 def test_files_as_people_save_them(path, saved):
     path.write_bytes(saved)
     assert not move(path, server="OLD.example.test")["changed"] and path.read_bytes() == saved
@@ -78,8 +90,16 @@ def test_a_write_goes_through_links_and_keeps_the_rest(path, tmp_path):
     path.chmod(0o640)
     (tmp_path / "link").symlink_to("config")
     result = move(tmp_path / "link")
-    assert (tmp_path / "link").is_symlink() and path.stat().st_mode & 0o777 == 0o640 and yaml.safe_load(path.read_text()) == before
-    assert NEW in result["diff"]["after"] and SECRET not in json.dumps(result) and sorted(os.listdir(tmp_path)) == ["config", "link"]
+    assert (
+        (tmp_path / "link").is_symlink()
+        and path.stat().st_mode & 0o777 == 0o640
+        and yaml.safe_load(path.read_text()) == before
+    )
+    assert (
+        NEW in result["diff"]["after"]
+        and SECRET not in json.dumps(result)
+        and sorted(os.listdir(tmp_path)) == ["config", "link"]
+    )
     assert module("kubeconfig_loopback", path=path, server=NEW, verify="none", mode="0600")["changed"]
     assert path.stat().st_mode & 0o777 == 0o600
 
@@ -95,7 +115,9 @@ def test_other_contexts_keep_their_meaning(path):
     config["contexts"].append({"name": "other", "context": {"cluster": "c", "user": "u"}})
     path.write_text(yaml.dump(config))
     move(path)
-    assert [call("kubeconfig_verify", path=path, connect=False, context=name)["server"] for name in (None, "other")] == [NEW, "https://old.example.test:443"]
+    assert [
+        call("kubeconfig_verify", path=path, connect=False, context=name)["server"] for name in (None, "other")
+    ] == [NEW, "https://old.example.test:443"]
 
 
 def test_an_ambiguous_user_is_not_guessed(path):
@@ -113,8 +135,14 @@ def test_openshift_3s_three_server_file(tmp_path, monkeypatch):
     monkeypatch.setattr(loopback, "HOST", tree)
     path = "/etc/origin/master/openshift-master.kubeconfig"
     config = yaml.safe_load(tree.read(path))
-    servers = {"public-example-test:443": "https://public.example.test:443", "api-example-test:443": "https://api.example.test:443", "m1:8443": "https://m1:8443"}
-    config["clusters"] = [{"name": name, "cluster": config["clusters"][0]["cluster"] | {"server": url}} for name, url in servers.items()]
+    servers = {
+        "public-example-test:443": "https://public.example.test:443",
+        "api-example-test:443": "https://api.example.test:443",
+        "m1:8443": "https://m1:8443",
+    }
+    config["clusters"] = [
+        {"name": name, "cluster": config["clusters"][0]["cluster"] | {"server": url}} for name, url in servers.items()
+    ]
     config["users"][0]["name"] = user = "system:openshift-master/api-example-test:443"
     config["contexts"] = [{"name": f"default/{name}", "context": {"cluster": name, "user": user}} for name in servers]
     config["contexts"][2]["context"]["user"] = "system:openshift-master/m1:8443"
@@ -145,6 +173,10 @@ def test_no_proxy(server, no_proxy, is_proxied):
 texts = st.text("019.:-_exyno~<= ", max_size=6) | st.text(max_size=6)
 
 
-@given(st.dictionaries(texts, st.recursive(texts | st.integers(-(10**9), 10**9) | st.booleans() | st.none(), st.lists, max_leaves=4)))
+@given(
+    st.dictionaries(
+        texts, st.recursive(texts | st.integers(-(10**9), 10**9) | st.booleans() | st.none(), st.lists, max_leaves=4)
+    )
+)
 def test_what_is_written_reads_back_the_same(value):
     assert document.parse(document.dump(value).encode(), "") == value

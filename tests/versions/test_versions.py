@@ -10,7 +10,10 @@ from lab.interposer import Interposer
 from lab.simulated import Kubelets
 from tests.helpers import EXAMPLES, Play, approve, codes, module, preflight, works, write_json
 
-OPENSHIFT = [f"system:serviceaccount:{space}:node-bootstrapper" for space in ("openshift-infra", "openshift-machine-config-operator")]
+OPENSHIFT = [
+    f"system:serviceaccount:{space}:node-bootstrapper"
+    for space in ("openshift-infra", "openshift-machine-config-operator")
+]
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -20,7 +23,9 @@ def _others_may_ask(cluster):
 
 def test_a_real_kubelet_joins_through_the_role(cluster):
     cluster.start_kubelet("w1")
-    Play("kubetrust.pki.approve", plays.inventory(cluster), "--limit=w1", csr_approve_kubeconfig=cluster.admin_kubeconfig).finish()
+    Play(
+        "kubetrust.pki.approve", plays.inventory(cluster), "--limit=w1", csr_approve_kubeconfig=cluster.admin_kubeconfig
+    ).finish()
     assert works(cluster, "w1")
 
 
@@ -56,9 +61,14 @@ def test_callers_are_identified(cluster):
     for token, identity in ((cluster.bootstrap_token, "system:bootstrap:labtok"), ("labtok.0000000000000000", None)):
         host.write(path, yaml.dump(cluster.kubeconfig({"token": token})))
         result = module("kubeconfig_verify", host, path=path)
-        assert (result["identity"] or {}).get("username") == identity and codes(result) == ([] if identity else ["unauthorized"])
+        assert (result["identity"] or {}).get("username") == identity and codes(result) == (
+            [] if identity else ["unauthorized"]
+        )
     host.path(path).unlink()
-    assert module("kubeconfig_verify", cluster["m1"], path="/etc/kubernetes/admin.conf")["identity"]["username"] == "kubernetes-admin"
+    assert (
+        module("kubeconfig_verify", cluster["m1"], path="/etc/kubernetes/admin.conf")["identity"]["username"]
+        == "kubernetes-admin"
+    )
 
 
 def test_preflight_and_repair(cluster):
@@ -68,14 +78,18 @@ def test_preflight_and_repair(cluster):
         faults.reissue(cluster["m2"], "etcd/peer", ca="etcd/ca", days=(-360, 5))
         faults.wait_until_served(cluster["m2"])
         options = {"cert_preflight_ignore": ["not_loopback"]}  # kubeadm's own choice before 1.19
-        assert preflight(cluster, "--limit=m2", succeeds=False, **options).found == {("m2", code) for code in ("dangling_user", "san_missing", "expiring")}
+        assert preflight(cluster, "--limit=m2", succeeds=False, **options).found == {
+            ("m2", code) for code in ("dangling_user", "san_missing", "expiring")
+        }
         Play(EXAMPLES / "repair.yml", plays.inventory(cluster), "--limit=m2").finish()
         assert preflight(cluster, "--limit=m2", succeeds=True, **options).found == set()
 
 
 def examples_as_playbook(folder):
     def of_module(name):
-        return yaml.safe_load(importlib.import_module(f"ansible_collections.kubetrust.pki.plugins.modules.{name}").EXAMPLES)
+        return yaml.safe_load(
+            importlib.import_module(f"ansible_collections.kubetrust.pki.plugins.modules.{name}").EXAMPLES
+        )
 
     documented = [yaml.safe_load(path.read_text()) for path in sorted((PROJECT / "plugins/filter").glob("[a-z]*.yml"))]
     filters = [task for one in documented for task in yaml.safe_load(one["EXAMPLES"])]
@@ -86,7 +100,9 @@ def examples_as_playbook(folder):
         "w1": [*of_module("kubeconfig_verify"), on_worker],
         "m1": [*of_module("cert_san_verify"), on_master, *of_module("cluster_pki_info"), *filters],
     }
-    return write_json(folder / "examples.yml", [{"hosts": host, "gather_facts": False, "tasks": own} for host, own in tasks.items()])
+    return write_json(
+        folder / "examples.yml", [{"hosts": host, "gather_facts": False, "tasks": own} for host, own in tasks.items()]
+    )
 
 
 def test_the_documented_examples_run(cluster, tmp_path):
@@ -103,5 +119,12 @@ def test_the_documented_examples_run(cluster, tmp_path):
     with faults.undone_afterwards(cluster):
         output = Play(examples_as_playbook(tmp_path), plays.inventory(cluster), **variables).finish().output
     assert works(cluster, "w2")
-    for text in ('"192.0.2.9"', '"10.96.0.1"', '"kubernetes.default.svc.cluster.local"', '"https://api.lab.test:443"', '"node": "w9"', '"msg": []'):
+    for text in (
+        '"192.0.2.9"',
+        '"10.96.0.1"',
+        '"kubernetes.default.svc.cluster.local"',
+        '"https://api.lab.test:443"',
+        '"node": "w9"',
+        '"msg": []',
+    ):
         assert text in output

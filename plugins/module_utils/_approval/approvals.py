@@ -31,7 +31,7 @@ class Approvals:
             self.confirm(csr)
 
     def write(self, csr: Csr) -> None:
-        """One try, so that a retry is judged afresh. A conflict means that the watch is bringing a newer version."""
+        """A conflict means that the watch is bringing a newer version."""
         was_in_doubt = csr.uid in self._in_doubt
         self._in_doubt[csr.uid] = csr.name
         try:

@@ -29,10 +29,15 @@ def approve_and_wait(options: Mapping[str, Any], *, check_mode: bool) -> tuple[d
     named = parse_nodes(options["nodes"])
     settings = Settings(
         reserved=parse_addresses(options["reserved_addresses"], "reserved_addresses"),
-        **{name: options[name] for name in ("bootstrap_users", "bootstrap_groups", "wait_state", "serving_proof", "rebootstrap")},
+        **{
+            name: options[name]
+            for name in ("bootstrap_users", "bootstrap_groups", "wait_state", "serving_proof", "rebootstrap")
+        },
     )
     api = connect(options)
-    call = Call(api, named, settings, timeout=options["wait_timeout"] - (time.monotonic() - began), check_mode=check_mode)
+    call = Call(
+        api, named, settings, timeout=options["wait_timeout"] - (time.monotonic() - began), check_mode=check_mode
+    )
 
     def write_progress() -> None:
         nonlocal written_at

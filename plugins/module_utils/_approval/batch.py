@@ -20,7 +20,12 @@ def choose_delegate(delegates: Sequence[str], pings: Sequence[Result]) -> str:
             if ping.get(quality):
                 return delegate
     reasons = "; ".join(f"{delegate}: {quoted(str(ping.get('msg')))}" for delegate, ping in zip(delegates, pings))
-    raise problem("unreachable", "csr_approve_delegates", f"None is usable. {reasons or 'The list is empty'}.", "Repair one, or use localhost.")
+    raise problem(
+        "unreachable",
+        "csr_approve_delegates",
+        f"None is usable. {reasons or 'The list is empty'}.",
+        "Repair one, or use localhost.",
+    )
 
 
 def failure_of(result: Result, host: Result, *, check_mode: bool) -> str:

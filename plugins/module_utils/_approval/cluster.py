@@ -21,7 +21,10 @@ from .reserved import EVERYTHING, ApiAddresses
 T = TypeVar("T")
 NODES = "/api/v1/nodes"
 LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases"
-_TABLE = ",".join(f"application/json;as=Table;v={version};g=meta.k8s.io" for version in ("v1", "v1beta1")) + ",application/json"
+_TABLE = (
+    ",".join(f"application/json;as=Table;v={version};g=meta.k8s.io" for version in ("v1", "v1beta1"))
+    + ",application/json"
+)
 _PAGE = 500
 _REJECTIONS = ("unauthorized", "forbidden", "untrusted", "san_missing", "expired", "not_yet_valid")
 _REJECTION_GRACE = 6.0  # a starting server refuses everyone for a moment
@@ -51,7 +54,15 @@ class Cluster:
                     return attempt()
                 except ApiError as failure:
                     now = time.monotonic()
-                    is_rejection = failure.finding.code in _REJECTIONS or failure.status in (301, 302, 307, 400, 404, 405, 422)
+                    is_rejection = failure.finding.code in _REJECTIONS or failure.status in (
+                        301,
+                        302,
+                        307,
+                        400,
+                        404,
+                        405,
+                        422,
+                    )
                     rejected_at = (rejected_at or now) if is_rejection else None
                     if failure.status in final or (rejected_at and now - rejected_at > _REJECTION_GRACE):
                         raise
@@ -90,7 +101,9 @@ class Cluster:
         try:
             for page in self.pages(NODES, *wanted):
                 found |= {node.name: list(node.addresses) for node in map(parse_node, page.get("items") or ())}
-                columns = [n for n, column in enumerate(page.get("columnDefinitions") or ()) if column["name"].endswith("-IP")]
+                columns = [
+                    n for n, column in enumerate(page.get("columnDefinitions") or ()) if column["name"].endswith("-IP")
+                ]
                 for cells in (row["cells"] for row in page.get("rows") or ()):
                     found[cells[0]] = [address for n in columns if (address := as_ip(str(cells[n])))]
         except ApiError as failure:
@@ -118,7 +131,9 @@ class Cluster:
             findings.append(unchecked("forbidden", "default/kubernetes", message, failure.finding.fix))
         spec = (service or {}).get("spec", {})
         endpoints = self.get("/api/v1/namespaces/default/endpoints/kubernetes", absent=(403, 404)) or {}
-        servers = {canonical(one["ip"]) for subset in endpoints.get("subsets") or () for one in subset.get("addresses") or ()}
+        servers = {
+            canonical(one["ip"]) for subset in endpoints.get("subsets") or () for one in subset.get("addresses") or ()
+        }
         shared: set[str] = set()
         single: set[str] = set()
         for host in {self.api.route.endpoint.host, self.api.route.server_name, *self._published_endpoint()}:
@@ -132,7 +147,11 @@ class Cluster:
 
     def may_proxy(self) -> bool:
         attributes = {"verb": "get", "resource": "nodes", "subresource": "proxy"}
-        review = {"apiVersion": "authorization.k8s.io/v1", "kind": "SelfSubjectAccessReview", "spec": {"resourceAttributes": attributes}}
+        review = {
+            "apiVersion": "authorization.k8s.io/v1",
+            "kind": "SelfSubjectAccessReview",
+            "spec": {"resourceAttributes": attributes},
+        }
         path = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
         return bool(self.persist(lambda: self.api.call(path, body=review, method="POST"))["status"].get("allowed"))
 
@@ -183,4 +202,8 @@ class Cluster:
                 return ""
             except Problem as failure:
                 failures.append(f"{failure.finding.subject}: {failure.finding.message}")
-        return f"No handshake with its kubelet at {failures[0]}" if failures else "Its Node lists no address to connect to."
+        return (
+            f"No handshake with its kubelet at {failures[0]}"
+            if failures
+            else "Its Node lists no address to connect to."
+        )

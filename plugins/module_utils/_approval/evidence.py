@@ -91,7 +91,9 @@ class Evidence:
         if before and before.state == csr.state:
             return
         self.forget_proof()
-        newly_approved = csr.state in ("approved", "issued") and (before.state == "pending" if before else not is_baseline)
+        newly_approved = csr.state in ("approved", "issued") and (
+            before.state == "pending" if before else not is_baseline
+        )
         if newly_approved and csr.kind == CLIENT and not csr.is_from_node and self.node and self.node.heartbeat:
             # A new kubelet is starting, so the old one's signs of life no longer count.
             self.moved_at, self.renewals, self.inherited_heartbeat = None, 0, self.node.heartbeat

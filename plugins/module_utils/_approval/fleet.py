@@ -80,7 +80,9 @@ class Fleet:
 
     def tick(self, now: float) -> None:
         """Time alone can make a proof due, or a silence long enough."""
-        self._stale.update(self.awaiting_silence, (name for name in self._timed if self.evidence[name].proof.retry_at <= now))
+        self._stale.update(
+            self.awaiting_silence, (name for name in self._timed if self.evidence[name].proof.retry_at <= now)
+        )
 
     def note(self, name: str, event: str, now: float) -> None:
         timeline = self._timelines[name]
@@ -112,10 +114,19 @@ class Fleet:
         self._stale = set()
         return steps
 
+    def would_approve(self, csr: Csr) -> bool:
+        return csr in self._judged[csr.node][0].to_approve
+
     def progress(self) -> str:
-        waiting = [f"{name}: {self._judged[name][1].awaiting}" for name in sorted(self.unfinished)[:3] if name in self._judged]
-        more = [f"{len(self.unfinished) - len(waiting)} more"] if waiting and len(self.unfinished) > len(waiting) else []
-        return printable("; ".join([f"{len(self.evidence) - len(self.unfinished)}/{len(self.evidence)} done", *waiting, *more]))
+        waiting = [
+            f"{name}: {self._judged[name][1].awaiting}" for name in sorted(self.unfinished)[:3] if name in self._judged
+        ]
+        more = (
+            [f"{len(self.unfinished) - len(waiting)} more"] if waiting and len(self.unfinished) > len(waiting) else []
+        )
+        return printable(
+            "; ".join([f"{len(self.evidence) - len(self.unfinished)}/{len(self.evidence)} done", *waiting, *more])
+        )
 
     def _with_near_misses(self, obstacle: Finding) -> Finding:
         name = obstacle.subject
@@ -125,7 +136,9 @@ class Fleet:
         if not near:
             return obstacle
         message = f"It has no Node or CSR under that name, but the cluster has seen {listed(near, 3)}."
-        return replace(obstacle, message=message, fix="If that is this host, name it so (csr_approve_node_name in the role).")
+        return replace(
+            obstacle, message=message, fix="If that is this host, name it so (csr_approve_node_name in the role)."
+        )
 
     def findings(self) -> list[Finding]:
         found, searches = [], itertools.count()
@@ -142,7 +155,12 @@ class Fleet:
 
     def left_pending(self) -> list[dict[str, str]]:
         return [
-            {"name": printable(csr.name), "node": name, "code": refusal.code, "message": printable(f"It {refusal.reason}.")}
+            {
+                "name": printable(csr.name),
+                "node": name,
+                "code": refusal.code,
+                "message": printable(f"It {refusal.reason}."),
+            }
             for name in self.evidence
             if name in self._judged
             for csr, refusal in self._judged[name][0].left

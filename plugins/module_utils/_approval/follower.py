@@ -47,7 +47,7 @@ class Follower:
             watch.interrupt()
 
     def _list(self) -> None:
-        found = {}
+        found: dict[Any, Any] = {}
         for page in self._cluster.pages(self._path, self._query):
             found.update(filter(None, map(self._parse, page.get("items") or ())))
         for key in self._keys - found.keys():

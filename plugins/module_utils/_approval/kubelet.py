@@ -17,7 +17,12 @@ from .._io.machine import Process
 from .._pki.names import canonical
 
 _PORT = 10250
-_FLAG_FILES = ("/var/lib/kubelet/kubeadm-flags.env", "/etc/kubernetes/kubelet.env", "/etc/default/kubelet", "/etc/sysconfig/kubelet")
+_FLAG_FILES = (
+    "/var/lib/kubelet/kubeadm-flags.env",
+    "/etc/kubernetes/kubelet.env",
+    "/etc/default/kubelet",
+    "/etc/sysconfig/kubelet",
+)
 _PAIR_PATH = re.compile(r"""client-certificate["']?:\s*["']?(/[^\s"',]+)""")
 
 
@@ -70,7 +75,9 @@ def _since(timeout: float) -> tuple[float | None, list[Finding]]:
             break
         if time.monotonic() >= deadline:
             message = f"The old kubelet is still running, though {reason}."
-            return None, [error("old_kubelet", _node_name(kubelet), message, "Restart the kubelet, or set csr_approve_since.")]
+            return None, [
+                error("old_kubelet", _node_name(kubelet), message, "Restart the kubelet, or set csr_approve_since.")
+            ]
         time.sleep(0.25)
     if not kubelet:
         # A listener without a process is a kubelet that we cannot see, such as the one inside k3s.
@@ -79,10 +86,9 @@ def _since(timeout: float) -> tuple[float | None, list[Finding]]:
     return now if _lacks_certificate(kubelet) else kubelet.started, []
 
 
-def describe(
-    options: Mapping[str, Any], *, check_mode: bool
-) -> tuple[dict[str, Any], list[Finding]]:
-    since, findings = options["since"], []
+def describe(options: Mapping[str, Any], *, check_mode: bool) -> tuple[dict[str, Any], list[Finding]]:
+    since = options["since"]
+    findings: list[Finding] = []
     if since is None and os.path.isdir("/proc/self"):
         since, findings = _since(0 if check_mode else options["restart_timeout"])
     kubelet = _running() if os.path.isdir("/proc/self") else None

@@ -27,11 +27,15 @@ def _requestor_refusal(csr: Csr, settings: Settings) -> Refusal | None:
     if csr.is_from_node:
         return None
     if csr.kind == SERVING:
-        return Refusal("wrong_requestor", f"was made by {csr.username}, and only the node itself may ask for a serving certificate")
+        return Refusal(
+            "wrong_requestor", f"was made by {csr.username}, and only the node itself may ask for a serving certificate"
+        )
     if csr.username in settings.bootstrap_users or set(csr.groups) & set(settings.bootstrap_groups):
         return None
     reason = f"was made by {csr.username} (groups: {listed(csr.groups, 4)}), who is neither the node nor a bootstrap identity"
-    return Refusal("wrong_requestor", reason, "If that identity may add nodes, put it in bootstrap_users or bootstrap_groups.")
+    return Refusal(
+        "wrong_requestor", reason, "If that identity may add nodes, put it in bootstrap_users or bootstrap_groups."
+    )
 
 
 def refuse_form(csr: Csr, settings: Settings) -> Refusal | None:
@@ -44,7 +48,9 @@ def refuse_form(csr: Csr, settings: Settings) -> Refusal | None:
     if not request.is_signed:
         return Refusal("bad_signature", "is not signed by the key that it holds")
     if not request.has_node_subject:
-        return Refusal("wrong_subject", f"has the subject {request.subject}, not exactly O=system:nodes and the node's CN")
+        return Refusal(
+            "wrong_subject", f"has the subject {request.subject}, not exactly O=system:nodes and the node's CN"
+        )
     if csr.usages - {"key encipherment"} != _USAGES[csr.kind] or request.asks_for_ca:
         asked = listed([*sorted(csr.usages), *(["a CA certificate"] if request.asks_for_ca else [])])
         return Refusal("wrong_usages", f"asks for {asked}; a kubelet needs {listed(sorted(_USAGES[csr.kind]))}")

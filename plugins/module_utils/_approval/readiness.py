@@ -13,7 +13,12 @@ from .rounds import Rounds
 
 DONE, REGISTERED = "ready", "registered"
 _READ_LOG = "Read the kubelet's log on that host (journalctl -u kubelet)."
-_AWAITING = {"csr_refused": "CSR refused", "csr_denied": "CSR denied", "csr_failed": "signer failed", "not_issued": "CSR not yet issued"}
+_AWAITING = {
+    "csr_refused": "CSR refused",
+    "csr_denied": "CSR denied",
+    "csr_failed": "signer failed",
+    "not_issued": "CSR not yet issued",
+}
 _NETWORK_WORDS = ("NetworkPluginNotReady", "NetworkReady=false")
 
 
@@ -31,10 +36,9 @@ def _held_by(obstacle: Finding, awaiting: str) -> Standing:
 
 
 def _unregistered(name: str, rounds: Rounds) -> Standing:
-    if csr := rounds.newest.get(CLIENT):
-        if csr.state == "issued":
-            message = f"Its client CSR {csr.name} was issued, but no Node of that name has registered."
-            return _held_by(error("not_registered", name, message, _READ_LOG), "Node not yet registered")
+    if (csr := rounds.newest.get(CLIENT)) and csr.state == "issued":
+        message = f"Its client CSR {csr.name} was issued, but no Node of that name has registered."
+        return _held_by(error("not_registered", name, message, _READ_LOG), "Node not yet registered")
     fix = "Check that the kubelet runs, and run kubeconfig_verify on its bootstrap kubeconfig."
     return _held_by(error("no_csr", name, "It has no Node, and has made no CSR.", fix), "client CSR not yet made")
 
@@ -45,7 +49,9 @@ def _lifeless(evidence: Evidence, node: Node) -> Standing:
     period = f"since {rfc3339(since)}" if since and not evidence.has_pulse_after_since else "lately"
     message = f"The Node {'still reads' if node.is_ready else 'is not'} Ready, and its kubelet has not been heard from {period}. {last}, by its own clock."
     fix = "Start the kubelet, or run kubeconfig_verify on its kubeconfig. A live kubelet shows within 10 s."
-    return _held_by(error("stale_ready" if node.is_ready else "not_ready", node.name, message, fix), "no sign of life yet")
+    return _held_by(
+        error("stale_ready" if node.is_ready else "not_ready", node.name, message, fix), "no sign of life yet"
+    )
 
 
 def _status_obstacle(evidence: Evidence, node: Node, settings: Settings) -> Standing | None:
@@ -55,9 +61,14 @@ def _status_obstacle(evidence: Evidence, node: Node, settings: Settings) -> Stan
         obstacle = error("wrong_version", node.name, message, "Install that version and restart the kubelet.")
         return _held_by(obstacle, f"kubelet still at {node.kubelet_version}")
     if not evidence.is_status_current():
-        written = f"at {rfc3339(node.heartbeat)}, before this kubelet started" if node.heartbeat else "by no kubelet yet"
+        written = (
+            f"at {rfc3339(node.heartbeat)}, before this kubelet started" if node.heartbeat else "by no kubelet yet"
+        )
         fix = "Restart the kubelet, or correct since. Kubelets 1.32.0 to 1.32.2 can take 5 minutes to write a status."
-        return _held_by(error("stale_ready", node.name, f"The Node's status was written {written}.", fix), "status not yet rewritten")
+        return _held_by(
+            error("stale_ready", node.name, f"The Node's status was written {written}.", fix),
+            "status not yet rewritten",
+        )
     if node.is_ready or settings.wait_state == REGISTERED:
         return None
     message = f"Its kubelet is alive, but not Ready: {quoted(node.ready_remark)}."
@@ -76,7 +87,11 @@ def _has_issued_serving_csr(rounds: Rounds) -> bool:
 
 def _unproven(evidence: Evidence, rounds: Rounds, *, is_live: bool) -> Standing:
     has_csr = _has_issued_serving_csr(rounds)
-    cause = (evidence.proof.failure or "The serving proof did not finish in time.") if is_live else "No serving CSR of its was issued."
+    cause = (
+        (evidence.proof.failure or "The serving proof did not finish in time.")
+        if is_live
+        else "No serving CSR of its was issued."
+    )
     if has_csr:
         fix = "Check that the kubelet's port is reachable, and that the API server trusts its certificate."
     elif is_live:
@@ -84,13 +99,19 @@ def _unproven(evidence: Evidence, rounds: Rounds, *, is_live: bool) -> Standing:
     else:
         fix = "Kubelets ask only with serverTLSBootstrap, and issued CSRs vanish after an hour: use another serving_proof."
     obstacle = error("no_serving_cert", evidence.named.name, cause, fix)
-    return replace(_held_by(obstacle, "kubelet not yet reachable" if has_csr else "serving CSR not yet made"), needs_proof=is_live)
+    return replace(
+        _held_by(obstacle, "kubelet not yet reachable" if has_csr else "serving CSR not yet made"), needs_proof=is_live
+    )
 
 
 def assess(evidence: Evidence, rounds: Rounds, settings: Settings, now: float) -> Standing:
     node, is_live = evidence.node, settings.serving_proof not in ("issued", "none")
     if rounds.blockers:
-        awaiting = "bootstrap CSR held until its Lease is silent" if rounds.awaits_silence else _AWAITING[rounds.blockers[0].code]
+        awaiting = (
+            "bootstrap CSR held until its Lease is silent"
+            if rounds.awaits_silence
+            else _AWAITING[rounds.blockers[0].code]
+        )
         return _held_by(rounds.blockers[0], awaiting)
     is_beating = evidence.is_beating(now)
     if not node or not (is_beating or (is_live and evidence.may_be_alive(now))):

@@ -64,7 +64,9 @@ def _parse_node(item: object) -> NamedNode:
     given: Mapping[str, Any] = item if isinstance(item, dict) else {"name": item}
     name = canonical(str(given.get("name") or "").strip())
     if not _NODE_NAME.fullmatch(name):
-        raise _invalid(f"{quoted(name, 80)} is not a node name.", "Name each node as `kubectl get nodes` would show it.")
+        raise _invalid(
+            f"{quoted(name, 80)} is not a node name.", "Name each node as `kubectl get nodes` would show it."
+        )
     if unknown := [key for key in given if key not in _NODE_KEYS]:
         raise _invalid(f"{name} has the unknown key {unknown[0]}.", f"Use only {', '.join(_NODE_KEYS)}.")
     addresses, since, version = (given.get(key) for key in _NODE_KEYS[1:])

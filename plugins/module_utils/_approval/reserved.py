@@ -59,7 +59,9 @@ class Owners:
         That settles what the operator vouches for, and a lone IP on a single-stack cluster. Anything more that a
         node claims for itself is compared with the full objects.
         """
-        claimed = [one for one in addresses if one != named.name and not (named.addresses and one in named.addresses.names)]
+        claimed = [
+            one for one in addresses if one != named.name and not (named.addresses and one in named.addresses.names)
+        ]
         is_plain = not claimed or (len(claimed) == 1 and as_ip(claimed[0]) and len(self._families) < 2)
         return PRIMARY_ADDRESSES if is_plain else EVERYTHING
 

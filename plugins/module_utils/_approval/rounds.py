@@ -43,7 +43,9 @@ def is_rebootstrap(csr: Csr, evidence: Evidence) -> bool:
 def _refuse_rebootstrap(evidence: Evidence, settings: Settings, moment: Moment) -> Refusal | None:
     if settings.rebootstrap == "never":
         fix = "Delete the Node, or set rebootstrap to when_silent."
-        return Refusal("node_exists", "asks for a first certificate for a Node that exists, and rebootstrap is never", fix)
+        return Refusal(
+            "node_exists", "asks for a first certificate for a Node that exists, and rebootstrap is never", fix
+        )
     if settings.rebootstrap == "always" or evidence.is_silent(moment.now, moment.answering_since):
         return None
     if evidence.is_beating(moment.now):
@@ -66,7 +68,9 @@ def _unissued(csr: Csr) -> Finding:
     what = f"Its {csr.kind} CSR {csr.name}"
     if csr.state == "denied":
         fix = "Correct or stop the approver that denies it; the kubelet then asks again by itself."
-        return error("csr_denied", csr.node, f"{what} was denied: {quoted(csr.remark)}. No newer request has come.", fix)
+        return error(
+            "csr_denied", csr.node, f"{what} was denied: {quoted(csr.remark)}. No newer request has come.", fix
+        )
     if csr.state == "failed":
         fix = "Correct what the signer reports, then restart the kubelet."
         return error("csr_failed", csr.node, f"{what} was approved, but the signer failed: {quoted(csr.remark)}.", fix)
@@ -81,7 +85,9 @@ def _note_refusal(rounds: Rounds, csr: Csr, refusal: Refusal, evidence: Evidence
     message = f"Its {csr.kind} CSR {csr.name} {refusal.reason}."
     rounds.awaits_silence |= refusal.code in ("node_alive", "awaiting_silence")
     # A renewal from before the request may be the last breath of the kubelet that it replaces.
-    is_unanswered = refusal.code in ("node_alive", "awaiting_silence") and (evidence.moved_at or 0) <= evidence.arrivals[csr.uid][1]
+    is_unanswered = (
+        refusal.code in ("node_alive", "awaiting_silence") and (evidence.moved_at or 0) <= evidence.arrivals[csr.uid][1]
+    )
     if csr.is_from_node or is_unanswered:
         rounds.blockers.append(error("csr_refused", csr.node, message, refusal.fix))
     else:
@@ -100,7 +106,13 @@ def sort(evidence: Evidence, settings: Settings, reserved: Reserved, moment: Mom
             refusal = policy.refuse_form(csr, settings)  # the other approver's word is what stopped it
         if refusal or newer:
             if csr.state == "pending":
-                rounds.left.append((csr, refusal or Refusal("superseded", f"is older than {newer and newer.name}, which the kubelet awaits")))
+                rounds.left.append(
+                    (
+                        csr,
+                        refusal
+                        or Refusal("superseded", f"is older than {newer and newer.name}, which the kubelet awaits"),
+                    )
+                )
                 if refusal and is_fresh and not newer:
                     _note_refusal(rounds, csr, refusal, evidence)
             continue

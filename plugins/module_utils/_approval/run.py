@@ -47,7 +47,11 @@ class Call:
             self._look_until = self._deadline = min(self._look_until, self._fleet.started + 6 * api.timeout)
         self._approvals = Approvals(self._cluster)
         self._inbox: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()
-        self._background, self._writers, self._provers = Workers(2 * _FEW_NODES + 8), Workers(_WRITERS), Workers(_PROVERS)
+        self._background, self._writers, self._provers = (
+            Workers(2 * _FEW_NODES + 8),
+            Workers(_WRITERS),
+            Workers(_PROVERS),
+        )
         self._followers: list[Follower] = []
         self._findings: list[Finding] = []
         self._proof = settings.serving_proof
@@ -88,7 +92,9 @@ class Call:
             self._inbox.put(partial(see, key, value, time.monotonic(), is_baseline=is_baseline))
 
         wake = partial(self._inbox.put, lambda: None)
-        follower = Follower(self._cluster, path, query, parse=parse, report=report, wake=wake, is_optional=path == LEASES)
+        follower = Follower(
+            self._cluster, path, query, parse=parse, report=report, wake=wake, is_optional=path == LEASES
+        )
         self._followers.append(follower)
         self._start(self._background, follower.run)
 
@@ -117,7 +123,11 @@ class Call:
     def _read_other_nodes(self, depth: int) -> None:
         if depth > self._depth_asked and self._depth_asked == self._fleet.reserved.owners.depth:
             self._depth_asked = depth
-            self._start(self._background, partial(self._cluster.node_addresses, depth), lambda found: self._fleet.see_other_nodes(found, depth))
+            self._start(
+                self._background,
+                partial(self._cluster.node_addresses, depth),
+                lambda found: self._fleet.see_other_nodes(found, depth),
+            )
 
     def _approve(self, csr: Csr) -> None:
         key, evidence = (csr.uid, csr.version), self._fleet.evidence[csr.node]
@@ -131,6 +141,8 @@ class Call:
         is_silent_by_since = evidence.is_silent(judged_at, None)
 
         def write() -> bool:
+            if not self._fleet.would_approve(csr):  # a retry, after which the watch has brought news
+                return False
             if must_be_silent:
                 lease, node = self._cluster.pulse(csr.node)  # a watch may be lagging or dead
                 is_unchanged = (lease.renewed if lease else node and node.heartbeat) == pulse
@@ -156,7 +168,9 @@ class Call:
                 return "overtaken"
             return (self._cluster.prove_by_proxy if self._proof == "proxy" else self._cluster.prove_directly)(node)
 
-        self._start(self._provers, attempt, lambda failure: self._fleet.end_proof(node.name, proof, failure, time.monotonic()))
+        self._start(
+            self._provers, attempt, lambda failure: self._fleet.end_proof(node.name, proof, failure, time.monotonic())
+        )
 
     def _answering_since(self, now: float) -> float | None:
         """A Lease's silence means something only while its kubelet could have renewed it."""
@@ -208,7 +222,7 @@ class Call:
     def _drain_inbox(self) -> None:
         with suppress(queue.Empty):
             self._inbox.get(timeout=_TICK)()
-            for _ in range(self._inbox.qsize()):
+            for _item in range(self._inbox.qsize()):
                 self._inbox.get_nowait()()
 
     def _loop(self, on_turn: Callable[[], None]) -> bool:
@@ -224,7 +238,9 @@ class Call:
                     self._fleet.reconsider()
                     reviewed_at = now
                 self._fleet.tick(now)
-                self._take(self._fleet.advance(Moment(now, self._cluster.api.server_time(), self._answering_since(now))), now)
+                self._take(
+                    self._fleet.advance(Moment(now, self._cluster.api.server_time(), self._answering_since(now))), now
+                )
                 self._has_judged = True
             is_busy = not has_listed or self._depth_asked > self._fleet.reserved.owners.depth or bool(self._writing)
             if not is_busy and (self._check_mode or self._is_confirmed(now)):
@@ -245,7 +261,14 @@ class Call:
         if self._has_judged and self._fleet.unfinished:
             return []
         message = "The API did not answer in time, so the nodes' state could not be confirmed."
-        return [error("timeout", self._cluster.api.route.endpoint.url, message, "Check the API servers and their load balancer.")]
+        return [
+            error(
+                "timeout",
+                self._cluster.api.route.endpoint.url,
+                message,
+                "Check the API servers and their load balancer.",
+            )
+        ]
 
     def run(self, on_turn: Callable[[], None] = lambda: None) -> tuple[dict[str, Any], list[Finding]]:
         try:
@@ -257,7 +280,9 @@ class Call:
         about_nodes, nodes = self._fleet.findings(), self._fleet.nodes()
         if self._check_mode:
             about_nodes = [
-                replace(one, severity=UNCHECKED, message=f"Check mode does not wait. So far: {one.message}") if one.severity == ERROR else one
+                replace(one, severity=UNCHECKED, message=f"Check mode does not wait. So far: {one.message}")
+                if one.severity == ERROR
+                else one
                 for one in about_nodes
             ]
         if trouble and not self._fleet.unfinished:

@@ -21,17 +21,26 @@ class _Blame:
         self._probes, self._topology = probes, topology
         self._faults = {(host, finding.code) for host, finding in known if finding.severity == ERROR}
         # The masters with which each host's credentials and CA work.
-        self._good = {host: {one["target"] for one in own if self._is_direct(one) and not one["findings"]} for host, own in probes.items()}
+        self._good = {
+            host: {one["target"] for one in own if self._is_direct(one) and not one["findings"]}
+            for host, own in probes.items()
+        }
 
     def _is_direct(self, probe: Info) -> bool:
         return probe["target"] not in (OWN, SHARED)
 
     def _is_shared(self, probe: Info) -> bool:
-        return not self._is_direct(probe) and self._topology.endpoint is not None and probe["url"] == self._topology.endpoint.url
+        return (
+            not self._is_direct(probe)
+            and self._topology.endpoint is not None
+            and probe["url"] == self._topology.endpoint.url
+        )
 
     def _has(self, master: str, code: str) -> bool:
         causes = {code, "served_differs"} if code in _OF_THE_CERTIFICATE else {code}
-        causes |= {"ca_mismatch"} if code in ("untrusted", "unauthorized") else set(_NETWORK) if code in _NETWORK else set()
+        causes |= (
+            {"ca_mismatch"} if code in ("untrusted", "unauthorized") else set(_NETWORK) if code in _NETWORK else set()
+        )
         return any((master, cause) in self._faults for cause in causes)
 
     def masters(self) -> Iterator[Located]:
@@ -50,7 +59,12 @@ class _Blame:
             yield master, replace(finding, message=f"{finding.message} Seen from {listed(hosts, 3)}.", fix=fix)
         for host, masters in blocked.items():
             message = f"It cannot connect to {listed(masters)} directly, so its credentials were not tried there."
-            yield host, Finding("not_checked", UNCHECKED, "https://(each master)", message, "If the network means it so, nothing.")
+            yield (
+                host,
+                Finding(
+                    "not_checked", UNCHECKED, "https://(each master)", message, "If the network means it so, nothing."
+                ),
+            )
 
     def _terminator(self) -> Finding | None:
         topology = self._topology
@@ -62,7 +76,9 @@ class _Blame:
             if info["api_server"].get("served") and info["layout"] in ("kubeadm", "kubespray"):
                 known.add(info["api_server"]["served"]["fingerprint"])
                 seen.add(master)
-        for host, probe in ((host, one) for host, own in self._probes.items() for one in own if self._is_shared(one) and one["served"]):
+        for host, probe in (
+            (host, one) for host, own in self._probes.items() for one in own if self._is_shared(one) and one["served"]
+        ):
             fix = "Make it pass TCP through. Do not trust its CA instead: client certificates cannot cross it."
             if seen and seen >= set(topology.expected) and probe["served"]["fingerprint"] not in known:
                 message = f"It presents a certificate from {probe['served']['issuer']} that no master serves, so it ends TLS itself."
@@ -77,7 +93,9 @@ class _Blame:
             urls = {info["api_server"]["url"]: master for master, info in self._topology.masters.items()}
             return probe["url"] in urls and self._has(urls[probe["url"]], finding.code)
         if finding.code in _NETWORK:
-            return bool(self._topology.masters) and all(self._has(master, finding.code) for master in self._topology.masters)
+            return bool(self._topology.masters) and all(
+                self._has(master, finding.code) for master in self._topology.masters
+            )
         is_sound_itself = bool(self._good[host]) or finding.code in _OF_THE_CERTIFICATE
         return is_sound_itself and any(self._has(master, finding.code) for master in self._topology.masters)
 
@@ -89,18 +107,27 @@ class _Blame:
         cut_off = [host for host, tried in shared.items() if tried and not any(one["served"] for one in tried)]
         is_down = len(cut_off) > 1 and len(cut_off) == sum(map(bool, shared.values()))
         reported: set[tuple[str, ...]] = set()
-        for host, probe in ((host, one) for host, own in self._probes.items() for one in own if not self._is_direct(one)):
+        for host, probe in (
+            (host, one) for host, own in self._probes.items() for one in own if not self._is_direct(one)
+        ):
             is_shared = self._is_shared(probe)
             for finding in _findings(probe):
                 if (terminator and is_shared) or self._is_a_masters_fault(host, probe, finding):
                     continue
                 culprit = endpoint.host if endpoint and is_shared and is_down else host
-                if culprit != host:
-                    finding = replace(finding, fix="No host reaches it: check the load balancer, its port and its DNS name.")  # noqa: PLW2901
-                key = (culprit, finding.code, finding.subject) if finding.code in _NETWORK else (culprit, finding.code, probe["path"])
+                fix = (
+                    finding.fix
+                    if culprit == host
+                    else "No host reaches it: check the load balancer, its port and its DNS name."
+                )
+                key = (
+                    (culprit, finding.code, finding.subject)
+                    if finding.code in _NETWORK
+                    else (culprit, finding.code, probe["path"])
+                )
                 if key not in reported:
                     reported.add(key)
-                    yield culprit, finding
+                    yield culprit, replace(finding, fix=fix)
 
 
 def assign(probes: Mapping[str, Sequence[Info]], topology: Topology, known: Sequence[Located]) -> list[Located]:

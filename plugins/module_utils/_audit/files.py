@@ -21,7 +21,9 @@ from .._pki.certificates import Bundle, Certificate
 from .._pki.verdict import Demands
 from .._pki.verify import check_key
 
-_REJOIN = "Give the kubelet a bootstrap kubeconfig, remove its expired certificate, restart it, and run the csr_approve role."
+_REJOIN = (
+    "Give the kubelet a bootstrap kubeconfig, remove its expired certificate, restart it, and run the csr_approve role."
+)
 
 
 def expand(tree: Tree, pattern: str, *, is_required: bool = False) -> list[str]:
@@ -34,7 +36,9 @@ def expand(tree: Tree, pattern: str, *, is_required: bool = False) -> list[str]:
 class HostFiles:
     def __init__(self, server: LocalServer, demands: Demands) -> None:
         self.server, self._layout, self._tree, self._demands = server, server.layout, server.tree, demands
-        self.is_control_plane = any(path and self._tree.exists(path) for path in (server.config.serving_cert, self._layout.server_config))
+        self.is_control_plane = any(
+            path and self._tree.exists(path) for path in (server.config.serving_cert, self._layout.server_config)
+        )
         self.findings: list[Finding] = []
         self.certificates: list[dict[str, Any]] = []
         self.kubeconfigs: list[dict[str, Any]] = []
@@ -53,7 +57,9 @@ class HostFiles:
 
     def _record(self, path: str, certificate: Certificate, *, rotates: bool = False) -> None:
         if not any(one["path"] == path and one["fingerprint"] == certificate.fingerprint for one in self.certificates):
-            self.certificates.append({"path": path, **certificate.summary(), "is_ca": bool(certificate.is_ca), "rotates": rotates})
+            self.certificates.append(
+                {"path": path, **certificate.summary(), "is_ca": bool(certificate.is_ca), "rotates": rotates}
+            )
 
     def _read_authorities(self) -> None:
         for role, paths in self._layout.authorities.items():
@@ -70,7 +76,9 @@ class HostFiles:
         if bundle.certificates:  # an old CA that a rotation left in the bundle harms nothing
             newest = max(bundle.certificates, key=lambda one: one.not_after)
             rotate = {"expired": "Rotate the CA, by your distribution's procedure. cert_repair never replaces a CA."}
-            self.findings += verdict.with_fix(verdict.judge([newest], replace(self._demands, usage="any"), path), rotate)
+            self.findings += verdict.with_fix(
+                verdict.judge([newest], replace(self._demands, usage="any"), path), rotate
+            )
         key_path = Leaf(path, None, "any").key_path(path)
         if bundle.certificates and self._tree.exists(key_path):  # an external CA has none
             with self.noting_problems():
@@ -81,7 +89,11 @@ class HostFiles:
 
     def _own(self, findings: Sequence[Finding]) -> list[Finding]:
         """A CA's dates are reported once, on its file, and not again on each of its leaves."""
-        reported = {one.code for one in self.findings if any(one.subject == bundle.subject for bundle in self.authorities.values())}
+        reported = {
+            one.code
+            for one in self.findings
+            if any(one.subject == bundle.subject for bundle in self.authorities.values())
+        }
         return [one for one in findings if not (one.message.startswith("Its issuer") and one.code in reported)]
 
     def _read_leaf(self, leaf: Leaf, path: str, key_path: str | None = None) -> list[Certificate]:
@@ -90,10 +102,15 @@ class HostFiles:
             chain, trust = certificates.parse(data, path), self.authorities.get(leaf.authority or "")
             self._record(path, chain[0], rotates=leaf.rotates)
             self._unanchored += [] if trust else [path]
-            findings = verdict.judge(chain, replace(self._demands, trust=trust, usage=leaf.usage, rotates=leaf.rotates), path)
+            findings = verdict.judge(
+                chain, replace(self._demands, trust=trust, usage=leaf.usage, rotates=leaf.rotates), path
+            )
             fixes = dict.fromkeys(("expired", "expiring"), self._layout.procedure) if self._layout.procedure else {}
             if path.endswith("-current.pem"):
-                fixes = {"expired": _REJOIN, "expiring": "Its rotation is overdue: run the csr_approve role on this node."}
+                fixes = {
+                    "expired": _REJOIN,
+                    "expiring": "Its rotation is overdue: run the csr_approve role on this node.",
+                }
             self.findings += pem.placement_findings(data, path) + verdict.with_fix(self._own(findings), fixes)
             with self.noting_problems():
                 key_path = key_path or leaf.key_path(path)
@@ -110,21 +127,32 @@ class HostFiles:
 
     def _read_self_signed(self) -> None:
         path = self._layout.self_signed_serving
-        if not path or not self._tree.exists(path) or self._tree.exists(f"{posixpath.dirname(path)}/kubelet-server-current.pem"):
+        if (
+            not path
+            or not self._tree.exists(path)
+            or self._tree.exists(f"{posixpath.dirname(path)}/kubelet-server-current.pem")
+        ):
             return
         before = len(self.findings)
         self._read_leaf(Leaf(path, None, "server"), path)
         self._unanchored = [one for one in self._unanchored if one != path]
         fix = "Remove it and its key, and restart the kubelet. Only clients that verify kubelets are affected."
-        self.findings[before:] = [replace(one, severity=WARNING, fix=fix) if one.code.startswith("expir") else one for one in self.findings[before:]]
+        self.findings[before:] = [
+            replace(one, severity=WARNING, fix=fix) if one.code.startswith("expir") else one
+            for one in self.findings[before:]
+        ]
 
     def _read_service_accounts(self) -> None:
         config, signing = self.server.config, self.server.config.signing_key
         if not signing:
             return
         with self.noting_problems():
-            trusted = [der for path in config.verification_keys for der in keys.verification_keys(self._tree.read(path), path)]
-            signing = signing if self._tree.exists(signing) or not self._layout.is_managed else config.verification_keys[0]
+            trusted = [
+                der for path in config.verification_keys for der in keys.verification_keys(self._tree.read(path), path)
+            ]
+            signing = (
+                signing if self._tree.exists(signing) or not self._layout.is_managed else config.verification_keys[0]
+            )
             signer = keys.public_part(self._tree.read(signing), signing)
             self.service_accounts = {
                 "signer": keys.key_id(signer),
@@ -135,14 +163,28 @@ class HostFiles:
             }
             if signer not in trusted:
                 message = f"It lacks the public key of {signing}, so this server rejects the tokens that it signs."
-                self.findings.append(error("sa_key_mismatch", config.verification_keys[0], message, "Run cert_repair's service_account_keys action."))
+                self.findings.append(
+                    error(
+                        "sa_key_mismatch",
+                        config.verification_keys[0],
+                        message,
+                        "Run cert_repair's service_account_keys action.",
+                    )
+                )
 
     def _embedded_findings(self, path: str, selection: Selection) -> list[Finding]:
         rotating = self._layout.rotating_client
         if not (rotating and self._tree.exists(rotating) and selection.user.get("client-certificate-data")):
             return []
         message = f"It embeds a certificate that nothing renews, beside the rotating {rotating}."
-        return [warning("embedded_certificate", path, message, "Make it refer to that file, with cert_repair's kubeconfigs action.")]
+        return [
+            warning(
+                "embedded_certificate",
+                path,
+                message,
+                "Make it refer to that file, with cert_repair's kubeconfigs action.",
+            )
+        ]
 
     def _read_kubeconfig(self, file: KubeconfigFile, path: str, *, is_in_use: bool) -> None:
         config = model.parse(self._tree.read(path), path)
@@ -169,10 +211,14 @@ class HostFiles:
         pair = credentials.client_pair(selection.user) if leaf else None
         if pair and any(one["path"] == pair[0].path for one in self.certificates):
             judged = {one.code for one in self.findings if one.subject == pair[0].path}
-            self.findings += [one for one in self._own(findings) if one.subject != pair[0].path or one.code not in judged]
+            self.findings += [
+                one for one in self._own(findings) if one.subject != pair[0].path or one.code not in judged
+            ]
         else:
             embedded = self._embedded_findings(path, selection) if file.purpose == NODE else []
-            self.findings += embedded + verdict.with_fix(self._own(findings), {"expired": embedded[0].fix} if embedded else {})
+            self.findings += embedded + verdict.with_fix(
+                self._own(findings), {"expired": embedded[0].fix} if embedded else {}
+            )
             if leaf and pair:
                 self._record(pair[0].subject, leaf)
         facts["is_usable"] = not any(one.severity == "error" for one in findings)
@@ -215,5 +261,7 @@ class HostFiles:
         self._read_kubeconfigs(more_kubeconfigs)
         if self._unanchored:
             message = f"Their CA is not on this host, so these chains were not checked: {listed(self._unanchored, 3)}."
-            self.findings.append(unchecked("not_checked", "certificate chains", message, "Check them with cert_san_verify and ca_cert."))
+            self.findings.append(
+                unchecked("not_checked", "certificate chains", message, "Check them with cert_san_verify and ca_cert.")
+            )
         self.findings = list(dict.fromkeys(self.findings))

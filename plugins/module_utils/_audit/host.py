@@ -41,14 +41,19 @@ class Scope:
 
 def local_server(scope: Scope) -> tuple[LocalServer, list[Finding]]:
     if not os.path.isdir(scope.root):
-        raise problem("unreadable", scope.root, "It is not a folder.", "Set root to the folder that holds the copy's etc and var.")
+        raise problem(
+            "unreadable", scope.root, "It is not a folder.", "Set root to the folder that holds the copy's etc and var."
+        )
     tree, findings = Tree(os.path.realpath(scope.root)), []
     layout = _layouts.detect(tree.exists, scope.layout)
     try:
         config = read_config(layout, tree)
     except Problem as failure:
         config, findings = server_config.defaults(layout), [failure.finding]
-    given = {"service_cidr": scope.service_cidr or config.service_cidr, "cluster_domain": scope.cluster_domain or config.cluster_domain}
+    given = {
+        "service_cidr": scope.service_cidr or config.service_cidr,
+        "cluster_domain": scope.cluster_domain or config.cluster_domain,
+    }
     return LocalServer(layout, replace(config, **given), tree), findings  # type: ignore[arg-type]
 
 
@@ -59,7 +64,9 @@ def _service_name_findings(host: HostFiles) -> list[Finding]:
     findings = verdict.name_findings(chain[0], uncovered, path)
     if not config.service_cidr:
         message = "The service range is not in any file that we know, so the service's IP was not looked for."
-        findings.append(unchecked("not_checked", path, message, "Set service_cidr (cert_preflight_service_cidr in the role)."))
+        findings.append(
+            unchecked("not_checked", path, message, "Set service_cidr (cert_preflight_service_cidr in the role).")
+        )
     return findings
 
 
@@ -102,7 +109,9 @@ def _api_server(host: HostFiles, scope: Scope) -> dict[str, Any]:
         "url": Endpoint(address, server.config.port).url if address else None,
         "serving": [{"path": path, "chain": "".join(one.pem for one in chain)} for path, chain in host.serving],
     }
-    return facts | (_running_server(host, scope.request_timeout) if host.serving and scope.live and server.tree == HOST else {})
+    return facts | (
+        _running_server(host, scope.request_timeout) if host.serving and scope.live and server.tree == HOST else {}
+    )
 
 
 def audit(scope: Scope) -> tuple[dict[str, Any], list[Finding]]:
@@ -126,7 +135,11 @@ def audit(scope: Scope) -> tuple[dict[str, Any], list[Finding]]:
         "addresses": server.addresses,
         "api_server": _api_server(host, scope) if host.is_control_plane else None,
         "authorities": {
-            role: {"path": bundle.subject, "keys": sorted({one.key_id for one in bundle.certificates}), "pem": bundle.pem if role == "cluster" else None}
+            role: {
+                "path": bundle.subject,
+                "keys": sorted({one.key_id for one in bundle.certificates}),
+                "pem": bundle.pem if role == "cluster" else None,
+            }
             for role, bundle in host.authorities.items()
         },
         "service_accounts": host.service_accounts,

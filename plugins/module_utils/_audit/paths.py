@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Optional
 
 from .._findings import Finding, Problem
 from .._io import credentials
@@ -16,7 +16,7 @@ from .._pki.names import parse_endpoint
 from .topology import OWN, SHARED
 
 _PREFERENCE = (NODE, BOOTSTRAP, COMPONENT, ADMIN)
-Attempt = tuple[str, Selection, "Credentials | None"]
+Attempt = tuple[str, Selection, Optional[Credentials]]
 
 
 def _without_credentials(authority: Mapping[str, Any], endpoint: str) -> Selection:
@@ -36,13 +36,21 @@ def probe_all(options: Mapping[str, Any]) -> tuple[dict[str, Any], list[Finding]
         except Problem as failure:
             findings.append(failure.finding)
     authority = options["authorities"].get("cluster")
-    first = attempts[0][1:] if attempts else (_without_credentials(authority, endpoint), None) if authority and endpoint else None
+    first = (
+        attempts[0][1:]
+        if attempts
+        else (_without_credentials(authority, endpoint), None)
+        if authority and endpoint
+        else None
+    )
     if first:
         selection, loaded = first
         name = parse_endpoint(endpoint, "endpoint").host if endpoint else "kubernetes"
         if endpoint and not (attempts and selection.server.url == endpoint):
             attempts.append((SHARED, verify.redirected(selection, endpoint, None), loaded))
-        attempts += [(master, verify.redirected(selection, url, name), loaded) for master, url in options["masters"].items()]
+        attempts += [
+            (master, verify.redirected(selection, url, name), loaded) for master, url in options["masters"].items()
+        ]
     probes = side_by_side(lambda attempt: verify.probe(attempt[1], attempt[2], timeout), attempts)
     results = [
         {

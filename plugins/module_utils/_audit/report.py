@@ -28,7 +28,12 @@ def _check_of(finding: Finding, info: Info) -> str:
         return _CHECK_OF_CODE[finding.code]
     if finding.subject.startswith("https://"):
         return "connection"
-    return "kubeconfigs" if finding.subject.partition(" (")[0].endswith((".conf", "kubeconfig")) or any(finding.subject.startswith(file["path"]) for file in info["kubeconfigs"]) else "certificates"
+    return (
+        "kubeconfigs"
+        if finding.subject.partition(" (")[0].endswith((".conf", "kubeconfig"))
+        or any(finding.subject.startswith(file["path"]) for file in info["kubeconfigs"])
+        else "certificates"
+    )
 
 
 def _grid_row(info: Info, findings: Sequence[Finding], was_probed: bool, has_masters: bool) -> dict[str, str]:
@@ -51,10 +56,20 @@ def _gaps(hosts: Mapping[str, Info], probes: Mapping[str, Info], topology: Topol
     gaps = []
     if not topology.masters:
         fix = "Name the masters in cert_preflight_control_plane."
-        gaps.append((WHOLE_CLUSTER, unchecked("not_checked", "control plane", "No master was read, so nothing was compared with one.", fix)))
+        gaps.append(
+            (
+                WHOLE_CLUSTER,
+                unchecked("not_checked", "control plane", "No master was read, so nothing was compared with one.", fix),
+            )
+        )
     if offline := [host for host, info in hosts.items() if was_read(info) and not info["is_live"]]:
         message = f"Only files were read on {listed(offline, 3)}: no connection was tried from there."
-        gaps.append((WHOLE_CLUSTER, unchecked("not_checked", "connections", message, "Run it on the hosts, with cert_preflight_live.")))
+        gaps.append(
+            (
+                WHOLE_CLUSTER,
+                unchecked("not_checked", "connections", message, "Run it on the hosts, with cert_preflight_live."),
+            )
+        )
     for host, result in probes.items():
         if "probes" not in result and not result.get("skipped"):
             message = f"Its connections could not be tried: {str(result.get('msg'))[:300]}"
@@ -84,13 +99,26 @@ def conclude(
             "layout": info.get("layout"),
             "is_control_plane": host in topology.expected,
             "checks": _grid_row(info, by_host[host], bool(probes.get(host, {}).get("probes")), bool(topology.masters)),
-            "certificates": [{key: one[key] for key in ("path", "subject", "not_after", "fingerprint", "rotates")} for one in info.get("certificates", ())],
+            "certificates": [
+                {key: one[key] for key in ("path", "subject", "not_after", "fingerprint", "rotates")}
+                for one in info.get("certificates", ())
+            ],
         }
         for host, info in hosts.items()
     }
-    kept, ignored = ([{"host": host, **one.as_dict()} for host, one in found if (one.code in ignore) == wanted] for wanted in (False, True))
+    kept, ignored = (
+        [{"host": host, **one.as_dict()} for host, one in found if (one.code in ignore) == wanted]
+        for wanted in (False, True)
+    )
     endpoint = topology.endpoint and topology.endpoint.url
-    return {"version": VERSION, "generated": rfc3339(now), "endpoint": endpoint, "findings": _ordered(kept), "ignored": ignored, "hosts": rows}
+    return {
+        "version": VERSION,
+        "generated": rfc3339(now),
+        "endpoint": endpoint,
+        "findings": _ordered(kept),
+        "ignored": ignored,
+        "hosts": rows,
+    }
 
 
 def _ordered(findings: Sequence[Mapping[str, str]]) -> list[Mapping[str, str]]:
@@ -109,8 +137,14 @@ def merged(earlier: Report, latest: Report) -> Report:
     rows = {**earlier["hosts"], **latest["hosts"]}
     for host in earlier["hosts"].keys() & latest["hosts"].keys():
         if rows[host]["layout"] and rows[host]["checks"]["connection"] == UNCHECKED:
-            rows[host] = {**rows[host], "checks": {**rows[host]["checks"], "connection": earlier["hosts"][host]["checks"]["connection"]}}
-    lists = {key: _ordered([*latest[key], *(one for one in earlier[key] if still_stands(one) and one not in latest[key])]) for key in ("findings", "ignored")}
+            rows[host] = {
+                **rows[host],
+                "checks": {**rows[host]["checks"], "connection": earlier["hosts"][host]["checks"]["connection"]},
+            }
+    lists = {
+        key: _ordered([*latest[key], *(one for one in earlier[key] if still_stands(one) and one not in latest[key])])
+        for key in ("findings", "ignored")
+    }
     return {**latest, **lists, "hosts": rows}
 
 
@@ -122,7 +156,9 @@ def failures(report: Report, fail_on: str) -> dict[str, str]:
             codes.setdefault(finding["host"], {})[finding["code"]] = None
     common = [host for host in codes if report["hosts"].get(host, {"is_control_plane": True})["is_control_plane"]]
     culprits = {host: list(dict.fromkeys([*([host] if host in codes else []), *common])) for host in report["hosts"]}
-    return {host: listed((f"{one} ({listed(codes[one])})" for one in named), 4) for host, named in culprits.items() if named}
+    return {
+        host: listed((f"{one} ({listed(codes[one])})" for one in named), 4) for host, named in culprits.items() if named
+    }
 
 
 def counts(report: Report) -> str:
@@ -143,7 +179,9 @@ def grouped(findings: Sequence[Mapping[str, str]]) -> list[tuple[list[str], Mapp
 def summary(report: Report) -> list[str]:
     groups, lines = grouped(report["findings"]), []
     for hosts, finding in groups[:_SUMMARY_ENTRIES]:
-        lines.append(f"{finding['severity'].upper()} {listed(hosts, 4)}  {finding['code']}  {finding['subject']}: {finding['message']}")
+        lines.append(
+            f"{finding['severity'].upper()} {listed(hosts, 4)}  {finding['code']}  {finding['subject']}: {finding['message']}"
+        )
         lines.append(f"          fix: {finding['fix']}")
     if len(groups) > _SUMMARY_ENTRIES:
         lines.append(f"...and {len(groups) - _SUMMARY_ENTRIES} more, in the report and in cert_preflight_findings.")

@@ -8,7 +8,10 @@ from collections.abc import Iterator
 from .._findings import error, listed, unchecked, warning
 from .topology import Located, Topology
 
-_TRUST_ALL = "Add each master's public key to {path} on every master, then restart the API servers one at a time; cert_repair's service_account_keys action does this."
+_TRUST_ALL = (
+    "Add each master's public key to {path} on every master, then restart the API servers one at a time; "
+    "cert_repair's service_account_keys action does this."
+)
 
 
 def _short(key: str) -> str:
@@ -30,15 +33,37 @@ def compare(topology: Topology) -> Iterator[Located]:
             yield host, error("sa_key_mismatch", path, message, _TRUST_ALL.format(path=path))
         elif live is None:
             if topology.masters[host]["api_server"].get("served") and len(topology.expected) > 1:
-                message = "The running server's keys could not be read from /openid/v1/jwks, so only its files were compared."
-                yield host, unchecked("sa_key_mismatch", path, message, "It needs Kubernetes 1.20 and a working admin kubeconfig.")
+                message = (
+                    "The running server's keys could not be read from /openid/v1/jwks, so only its files were compared."
+                )
+                yield (
+                    host,
+                    unchecked(
+                        "sa_key_mismatch", path, message, "It needs Kubernetes 1.20 and a working admin kubeconfig."
+                    ),
+                )
         elif unloaded := [key for key in signers if key in own["trusted"] and key not in live]:
             message = f"The files agree, but the running API server has not loaded key {listed(map(_short, unloaded))}, and rejects its tokens."
             yield host, error("sa_key_mismatch", path, message, "Restart this host's API server.")
         elif strays := [key for key in live if key not in own["trusted"]]:
-            message = f"The running API server trusts key {listed(map(_short, strays))}, which is no longer in the file."
-            yield host, warning("sa_key_mismatch", path, message, "Put it back if its tokens are in use: the next restart voids them.")
+            message = (
+                f"The running API server trusts key {listed(map(_short, strays))}, which is no longer in the file."
+            )
+            yield (
+                host,
+                warning(
+                    "sa_key_mismatch",
+                    path,
+                    message,
+                    "Put it back if its tokens are in use: the next restart voids them.",
+                ),
+            )
     if len(topology.expected) > 1:
         for host in topology.masters.keys() - keys.keys():
             message = "Its service-account keys were not read, so they were not compared."
-            yield host, unchecked("sa_key_mismatch", "service-account keys", message, "Compare /openid/v1/jwks on each master.")
+            yield (
+                host,
+                unchecked(
+                    "sa_key_mismatch", "service-account keys", message, "Compare /openid/v1/jwks on each master."
+                ),
+            )

@@ -59,19 +59,28 @@ def _owners(masters: Mapping[str, Info], expected: Sequence[str]) -> dict[str, s
     claims: dict[str, set[str]] = {canonical(host): {host} for host in expected}
     for host, info in masters.items():
         # An address in every master's certificate may be a floating one, held here for the moment.
-        fixed = [one for one in info["addresses"] if any(leaf.missing([one]) for leaf in leaves) and not _is_admin_server(one, masters)]
+        fixed = [
+            one
+            for one in info["addresses"]
+            if any(leaf.missing([one]) for leaf in leaves) and not _is_admin_server(one, masters)
+        ]
         for name in filter(None, (*info["names"], info["api_server"]["advertised"], *fixed)):
             claims.setdefault(str(name), set()).add(host)
     return {name: min(hosts) for name, hosts in claims.items() if len(hosts) == 1}
 
 
 def _is_admin_server(address: str, masters: Mapping[str, Info]) -> bool:
-    return all(any(address in file["resolved"] for file in info["kubeconfigs"] if file["purpose"] == ADMIN) for info in masters.values())
+    return all(
+        any(address in file["resolved"] for file in info["kubeconfigs"] if file["purpose"] == ADMIN)
+        for info in masters.values()
+    )
 
 
 def _common_endpoint(hosts: Mapping[str, Info], owners: Mapping[str, str]) -> Endpoint | None:
     for purposes in ((ADMIN,), (NODE, BOOTSTRAP)):
-        servers = Counter(server_of(file) for info in hosts.values() for file in info["kubeconfigs"] if file["purpose"] in purposes)
+        servers = Counter(
+            server_of(file) for info in hosts.values() for file in info["kubeconfigs"] if file["purpose"] in purposes
+        )
         for server, _count in servers.most_common():
             if not is_loopback(server.host) and canonical(server.host) not in owners:
                 return server
@@ -87,4 +96,9 @@ def survey(hosts: Mapping[str, Info], control_plane: Sequence[str] = (), endpoin
         return Topology(masters, expected, owners, parse_endpoint(endpoint, "the endpoint"))
     # The masters' word comes first, so that one mistyped worker cannot name the endpoint.
     has_admins = any(file["purpose"] == ADMIN for info in masters.values() for file in info["kubeconfigs"])
-    return Topology(masters, expected, owners, _common_endpoint(masters, owners) or (None if has_admins else _common_endpoint(read, owners)))
+    return Topology(
+        masters,
+        expected,
+        owners,
+        _common_endpoint(masters, owners) or (None if has_admins else _common_endpoint(read, owners)),
+    )

@@ -58,7 +58,9 @@ def _pool(route: Route, context: ssl.SSLContext) -> Any:
         try:
             from urllib3.contrib.socks import SOCKSProxyManager
         except ImportError:
-            raise problem("missing_library", "PySocks", f"The proxy {proxy} needs PySocks.", "Install PySocks.") from None
+            raise problem(
+                "missing_library", "PySocks", f"The proxy {proxy} needs PySocks.", "Install PySocks."
+            ) from None
         login = f"{quote(proxy.login, safe=':')}@" if proxy.login else ""
         pool = SOCKSProxyManager(f"socks5h://{login}{proxy.address.authority}", maxsize=POOL_SIZE)
     # With a ca_certs file, urllib3 would add the web's CAs to our context.
@@ -115,7 +117,9 @@ class Api:
             cause = HTTPException() if isinstance(failure, json.JSONDecodeError) else _root_cause(failure)
             raise ApiError(explain(cause, self.route).finding) from None
 
-    def _send(self, path: str, query: Mapping[str, object], *, timeout: float, body: object = None, **options: str) -> Any:
+    def _send(
+        self, path: str, query: Mapping[str, object], *, timeout: float, body: object = None, **options: str
+    ) -> Any:
         pool, credentials = self._session
         headers = self._headers({"Accept": options.get("accept", "application/json"), "User-Agent": "kubetrust.pki"})
         for name, value in (*credentials.headers, ("Content-Type", "application/json")):
@@ -124,7 +128,7 @@ class Api:
         payload = None if body is None else json.dumps(body).encode()
         try:
             with self._guard():
-                response = pool.urlopen(
+                response = pool.request_encode_url(
                     options.get("method", "GET"), url, body=payload, headers=headers,
                     timeout=timeout, retries=False, redirect=False, preload_content="watch" not in query,
                 )  # fmt: skip
@@ -152,7 +156,9 @@ class Api:
                 if time.monotonic() - self._connected_at > _REFRESH_SPACING:
                     self._connect()
             message = f"The server rejects {credentials.description}."
-            finding = error("unauthorized", url, message, "Renew those credentials; kubeconfig_verify says what is wrong with them.")
+            finding = error(
+                "unauthorized", url, message, "Renew those credentials; kubeconfig_verify says what is wrong with them."
+            )
         elif status == 403:
             fix = "Bind that identity to the approver's ClusterRole (docs/approval.md)."
             finding = error("forbidden", url, f"With {credentials.description}, the server says {quoted(said)}.", fix)

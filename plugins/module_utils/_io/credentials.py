@@ -23,7 +23,9 @@ from .network import Route
 
 EXEC_TIMEOUT = 60
 _PARTIAL_CHAIN = 0x80000  # ssl.VERIFY_X509_PARTIAL_CHAIN, which Python 3.9 lacks
-_SECRET_LOOKING = re.compile(r"-----BEGIN.*|[\w+/=.~-]{32,}|\b[a-z0-9]{6}\.[a-z0-9]{16}\b|(?<=[Bb]earer )\S+", re.DOTALL)
+_SECRET_LOOKING = re.compile(
+    r"-----BEGIN.*|[\w+/=.~-]{32,}|\b[a-z0-9]{6}\.[a-z0-9]{16}\b|(?<=[Bb]earer )\S+", re.DOTALL
+)
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,9 @@ def trust_of(cluster: Entry, tree: Tree = HOST) -> Bundle | None:
 
 
 def system_trust() -> Bundle:
-    anchors = "".join(pem.encode("CERTIFICATE", der) for der in ssl.create_default_context().get_ca_certs(binary_form=True))
+    anchors = "".join(
+        pem.encode("CERTIFICATE", der) for der in ssl.create_default_context().get_ca_certs(binary_form=True)
+    )
     subject = "the system's trust store (no certificate-authority is set)"
     return certificates.parse_bundle(anchors.encode(), subject) if anchors else Bundle(subject, ())
 
@@ -87,7 +91,9 @@ def _load_pair(context: ssl.SSLContext, certificate: Material, key: Material) ->
 def _plugin_environment(plugin: Entry, cluster: Entry) -> dict[str, str]:
     spec: dict[str, Any] = {"interactive": False}
     if plugin.get("provideClusterInfo", bool):
-        spec["cluster"] = {key: cluster.get(key) for key in ("server", "tls-server-name", "proxy-url") if cluster.get(key)}
+        spec["cluster"] = {
+            key: cluster.get(key) for key in ("server", "tls-server-name", "proxy-url") if cluster.get(key)
+        }
         if authority := model.material(cluster, "certificate-authority"):
             spec["cluster"]["certificate-authority-data"] = base64.b64encode(content(authority)).decode()
         for extension in cluster.get("extensions", list):
@@ -154,7 +160,11 @@ def _stored_authorization(user: Entry) -> str:
 
 
 def _impersonation(user: Entry) -> list[tuple[str, str]]:
-    headers = [(name, user.get(key)) for name, key in (("Impersonate-User", "as"), ("Impersonate-Uid", "as-uid")) if user.get(key)]
+    headers = [
+        (name, user.get(key))
+        for name, key in (("Impersonate-User", "as"), ("Impersonate-Uid", "as-uid"))
+        if user.get(key)
+    ]
     headers += [("Impersonate-Group", str(group)) for group in user.get("as-groups", list)]
     for key, values in user.get("as-user-extra", dict).items():
         headers += [(f"Impersonate-Extra-{quote(key, safe='')}", str(value)) for value in values or ()]
@@ -172,14 +182,18 @@ def load(selection: Selection, exec_timeout: float = EXEC_TIMEOUT) -> Credential
         issued = _run_plugin(selection, exec_timeout)
         authorization = f"Bearer {issued['token']}" if issued.get("token") else ""
         if issued.get("clientKeyData"):
-            printed = Material(user.at("exec"), data=f"{issued.get('clientCertificateData')}\n{issued['clientKeyData']}".encode())
+            printed = Material(
+                user.at("exec"), data=f"{issued.get('clientCertificateData')}\n{issued['clientKeyData']}".encode()
+            )
             pair = (printed, printed)
     if not (pair or authorization):
         message = f"{user.label} yields no credentials, so requests would run as system:anonymous."
         raise problem("anonymous", user.path, message, "Give it a token, a certificate or an exec plugin.")
     headers = ([("Authorization", authorization)] if authorization else []) + _impersonation(user)
     if not all(value.isascii() and value.isprintable() for _name, value in headers):
-        raise user.invalid(f"The token or impersonated name of {user.label} holds a line break or is not ASCII.", "Copy it again.")
+        raise user.invalid(
+            f"The token or impersonated name of {user.label} holds a line break or is not ASCII.", "Copy it again."
+        )
     if not pair:
         return Credentials(context, headers, f"the token of {user.label} in {user.path}", None)
     leaves = certificates.parse_bundle(content(pair[0]), pair[0].subject).certificates

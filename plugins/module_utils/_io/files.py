@@ -18,7 +18,9 @@ _MAX_LINKS = 40
 
 def check_size(data: bytes, subject: str) -> bytes:
     if len(data) > MAX_BYTES:
-        raise problem("unreadable", subject, "It is larger than the limit of 4 MiB.", "Check that it is the right file.")
+        raise problem(
+            "unreadable", subject, "It is larger than the limit of 4 MiB.", "Check that it is the right file."
+        )
     return data
 
 

@@ -45,7 +45,9 @@ class Journal:
         except (ValueError, KeyError, TypeError, AttributeError):
             pass
         fix = f"Use the release that wrote it, or restore by hand from {self._home}/backups and remove it."
-        raise problem("repair_failed", self._path, "This record of an unfinished repair is damaged, or of a later release.", fix)
+        raise problem(
+            "repair_failed", self._path, "This record of an unfinished repair is damaged, or of a later release.", fix
+        )
 
     def _folder(self, name: str) -> str:
         try:

@@ -21,13 +21,26 @@ _TIMEOUT = 120
 def _run(*arguments: str) -> str:
     program = shutil.which("kubeadm", path=f"{os.environ.get('PATH', '')}:/usr/local/bin:/opt/bin")
     if not program:
-        raise problem("repair_failed", "kubeadm", "It is not installed on this host.", "Install the cluster's own version of it.")
+        raise problem(
+            "repair_failed", "kubeadm", "It is not installed on this host.", "Install the cluster's own version of it."
+        )
     try:
-        done = subprocess.run([program, *arguments], stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=_TIMEOUT, check=False)
+        done = subprocess.run(
+            [program, *arguments],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            timeout=_TIMEOUT,
+            check=False,
+        )
     except (OSError, subprocess.TimeoutExpired) as failure:
-        raise problem("repair_failed", program, f"It did not run to its end: {type(failure).__name__}.", "Run it by hand.") from None
+        raise problem(
+            "repair_failed", program, f"It did not run to its end: {type(failure).__name__}.", "Run it by hand."
+        ) from None
     if done.returncode:
-        raise problem("repair_failed", program, f"It failed: {quoted(done.stderr[-600:], 600)}.", "Correct what it reports.")
+        raise problem(
+            "repair_failed", program, f"It failed: {quoted(done.stderr[-600:], 600)}.", "Correct what it reports."
+        )
     return done.stdout
 
 
@@ -53,9 +66,20 @@ def renew(certificate: bytes, key: bytes, authority: str, scratch: str) -> tuple
         return _pair(folder, "front-proxy-client")
 
 
-def issue_for_apiserver(names: Sequence[str], authority: str, scratch: str, flags: dict[str, str | None]) -> tuple[bytes, bytes]:
+def issue_for_apiserver(
+    names: Sequence[str], authority: str, scratch: str, flags: dict[str, str | None]
+) -> tuple[bytes, bytes]:
     version = _run("version", "--output=short").strip()  # without one, kubeadm asks the internet
     with _scratch("ca", authority, scratch) as folder:
         given = [f"--{flag}={value}" for flag, value in flags.items() if value]
-        _run("init", "phase", "certs", "apiserver", f"--cert-dir={folder}", f"--kubernetes-version={version}", f"--apiserver-cert-extra-sans={','.join(names)}", *given)
+        _run(
+            "init",
+            "phase",
+            "certs",
+            "apiserver",
+            f"--cert-dir={folder}",
+            f"--kubernetes-version={version}",
+            f"--apiserver-cert-extra-sans={','.join(names)}",
+            *given,
+        )
         return _pair(folder, "apiserver")

@@ -33,7 +33,9 @@ def _locked(path: str) -> Iterator[None]:
             break
         except FileExistsError:
             if time.monotonic() > deadline:
-                raise problem("locked", path, f"Another program holds {lock}.", "If no kubectl is running, remove that file.") from None
+                raise problem(
+                    "locked", path, f"Another program holds {lock}.", "If no kubectl is running, remove that file."
+                ) from None
             _clear_if_abandoned(lock)
             time.sleep(0.05)
     try:
@@ -45,7 +47,9 @@ def _locked(path: str) -> Iterator[None]:
         os.close(descriptor)
 
 
-def replace(path: str, old: bytes, new: bytes, *, backup: bool = False, adjust: Callable[[str], object] | None = None) -> str | None:
+def replace(
+    path: str, old: bytes, new: bytes, *, backup: bool = False, adjust: Callable[[str], object] | None = None
+) -> str | None:
     """Returns the backup's path. `old` is what the edit was made from."""
     backup_file = f"{path}.{os.getpid()}.{time.strftime('%Y-%m-%d@%H:%M:%S')}~" if backup else None
     try:

@@ -76,7 +76,9 @@ def is_restarting(unit: str) -> bool:
     """Whether systemd has a stop or restart of the unit queued or under way."""
     try:
         command = ["systemctl", "list-jobs", "--no-legend", f"{unit}.service"]
-        jobs = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=10, check=False)
+        jobs = subprocess.run(
+            command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=10, check=False
+        )
     except (OSError, subprocess.TimeoutExpired):
         return False
     return bool({"stop", "restart"} & set(jobs.stdout.split()))

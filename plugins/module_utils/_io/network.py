@@ -40,11 +40,20 @@ def explain(failure: BaseException, route: Route) -> Problem:
         message = f"The name {first_hop.host} does not resolve on this host{via}."
         return problem("dns_failed", url, message, check or "Correct the name, or add it to DNS or /etc/hosts.")
     if isinstance(failure, (socket.timeout, TimeoutError)):
-        return problem("timeout", url, f"No answer in time{via}.", check or "Check that it is up, and firewalls on the way.")
+        return problem(
+            "timeout", url, f"No answer in time{via}.", check or "Check that it is up, and firewalls on the way."
+        )
     if isinstance(failure, ssl.SSLCertVerificationError):
-        codes = {_HOSTNAME_MISMATCH: "san_missing", _IP_MISMATCH: "san_missing", _EXPIRED: "expired", _NOT_YET_VALID: "not_yet_valid"}
+        codes = {
+            _HOSTNAME_MISMATCH: "san_missing",
+            _IP_MISMATCH: "san_missing",
+            _EXPIRED: "expired",
+            _NOT_YET_VALID: "not_yet_valid",
+        }
         message = f"Its certificate is not acceptable for {route.server_name}{via}: {failure.verify_message}."
-        return problem(codes.get(failure.verify_code, "untrusted"), url, message, "Run kubeconfig_verify for the details.")
+        return problem(
+            codes.get(failure.verify_code, "untrusted"), url, message, "Run kubeconfig_verify for the details."
+        )
     if isinstance(failure, (ssl.SSLError, ConnectionResetError, BrokenPipeError, http.client.HTTPException)):
         reason = getattr(failure, "reason", None) or type(failure).__name__
         fix = "Check that the port speaks TLS, and that a load balancer there has a healthy backend."
@@ -56,7 +65,9 @@ def explain(failure: BaseException, route: Route) -> Problem:
 
 def resolve(host: str, timeout: float) -> list[str]:
     try:
-        return sorted({canonical(str(found[4][0])) for found in within(timeout, lambda: socket.getaddrinfo(host, None))})
+        return sorted(
+            {canonical(str(found[4][0])) for found in within(timeout, lambda: socket.getaddrinfo(host, None))}
+        )
     except (OSError, ValueError):
         return []
 
@@ -64,7 +75,9 @@ def resolve(host: str, timeout: float) -> list[str]:
 def _connect(route: Route, context: ssl.SSLContext, timeout: float) -> ssl.SSLSocket:
     if route.proxy and route.proxy.scheme != "http":
         message = f"It is behind the proxy {route.proxy}, and this check works only through http:// proxies."
-        raise Problem(unchecked("not_checked", route.endpoint.url, message, "Check it with kubectl, or exempt it in NO_PROXY."))
+        raise Problem(
+            unchecked("not_checked", route.endpoint.url, message, "Check it with kubectl, or exempt it in NO_PROXY.")
+        )
     first_hop = route.proxy.address if route.proxy else route.endpoint
     plain = http.client.HTTPConnection(first_hop.host, first_hop.port, timeout=timeout)
     if route.proxy:
@@ -80,7 +93,9 @@ def _guarded(route: Route, timeout: float, job: Any) -> Any:
     except (OSError, http.client.HTTPException) as failure:
         raise explain(failure, route) from None
     except ValueError:
-        raise problem("invalid_input", route.endpoint.url, "The TLS server name is not a host name.", "Correct it.") from None
+        raise problem(
+            "invalid_input", route.endpoint.url, "The TLS server name is not a host name.", "Correct it."
+        ) from None
 
 
 def _chain_in(message: bytes, *, is_tls_13: bool) -> list[bytes]:
@@ -134,7 +149,11 @@ def request(
         with closing(http.client.HTTPConnection(route.endpoint.host, route.endpoint.port)) as connection:
             connection.sock = _connect(route, context, timeout)
             connection.putrequest("POST" if body else "GET", route.endpoint.path + path)
-            for name, value in (*headers, ("Content-Type", "application/json"), ("Content-Length", str(len(body or b"")))):
+            for name, value in (
+                *headers,
+                ("Content-Type", "application/json"),
+                ("Content-Length", str(len(body or b""))),
+            ):
                 connection.putheader(name, value)
             connection.endheaders(body)
             response = connection.getresponse()

@@ -47,11 +47,19 @@ def _choose_user(config: Kubeconfig, context: Entry, given: str | None, identity
     fitting = [name for name in candidates if _identity_in_name(name) == _identity_in_name(named)] or candidates
     if not given and len({identity_of(config.users[name]) for name in fitting}) == 1:
         return fitting[0]
-    cause = f"It has no user named {given}" if given else f"{context.label} names the missing user {named or '(none)'}, and no one identity fits"
-    raise problem("dangling_user", config.subject, f"{cause}. Candidates: {listed(fitting)}.", "Set user_entry to the right one.")
+    cause = (
+        f"It has no user named {given}"
+        if given
+        else f"{context.label} names the missing user {named or '(none)'}, and no one identity fits"
+    )
+    raise problem(
+        "dangling_user", config.subject, f"{cause}. Candidates: {listed(fitting)}.", "Set user_entry to the right one."
+    )
 
 
-def _cluster_for(document: Document, config: Kubeconfig, context_name: str, server: Endpoint, server_name: str | None) -> str:
+def _cluster_for(
+    document: Document, config: Kubeconfig, context_name: str, server: Endpoint, server_name: str | None
+) -> str:
     def is_right(cluster: Entry) -> bool:
         return server_if_valid(cluster) == server and server_name in (None, cluster.get("tls-server-name"))
 
@@ -64,7 +72,11 @@ def _cluster_for(document: Document, config: Kubeconfig, context_name: str, serv
     elif name not in config.clusters:
         model.referenced(config, context, "cluster")
     fields = fields_of(document, "cluster", name)
-    if any(other.fields.get("cluster") == name for other_name, other in config.contexts.items() if other_name != context_name):
+    if any(
+        other.fields.get("cluster") == name
+        for other_name, other in config.contexts.items()
+        if other_name != context_name
+    ):
         stem = server.authority.replace(".", "-")
         names = itertools.chain([stem], (f"{stem}-{n}" for n in itertools.count(2)))
         name, fields = next(one for one in names if one not in config.clusters), copy.deepcopy(fields)
@@ -94,12 +106,22 @@ def retarget(
     def already_does_it(other: Entry) -> bool:
         theirs = str(other.fields.get("user"))
         if theirs in config.users:
-            is_same_user = theirs == user or (not user_entry and identity_of(config.users[theirs]) == identity_of(config.users[user]))
+            is_same_user = theirs == user or (
+                not user_entry and identity_of(config.users[theirs]) == identity_of(config.users[user])
+            )
         else:
             is_same_user = _identity_in_name(theirs) == _identity_in_name(user)
-        return is_same_user and other.fields.get("cluster") == cluster and other.fields.get("namespace") == context.fields.get("namespace")
+        return (
+            is_same_user
+            and other.fields.get("cluster") == cluster
+            and other.fields.get("namespace") == context.fields.get("namespace")
+        )
 
-    twins = [one for one, other in config.contexts.items() if already_does_it(other)] if cluster != context.get("cluster") else []
+    twins = (
+        [one for one, other in config.contexts.items() if already_does_it(other)]
+        if cluster != context.get("cluster")
+        else []
+    )
     if twins:
         name = twins[0]
         user = config.contexts[name].get("user") if config.contexts[name].get("user") in config.users else user

@@ -23,10 +23,14 @@ class Caller:
     def ask(self, path: str, body: dict[str, Any] | None = None) -> tuple[int, dict[str, Any]]:
         payload = json.dumps(body).encode() if body else None
         credentials = self._credentials
-        status, reply = network.request(self._route, credentials.context, credentials.headers, path=path, body=payload, timeout=self._timeout)
+        status, reply = network.request(
+            self._route, credentials.context, credentials.headers, path=path, body=payload, timeout=self._timeout
+        )
         if status == 401:
             fix = f"Replace the credentials of {self._user.label} in {self._user.path}: they are expired, revoked or another cluster's."
-            raise problem("unauthorized", self._route.endpoint.url, f"The server rejects {credentials.description}.", fix)
+            raise problem(
+                "unauthorized", self._route.endpoint.url, f"The server rejects {credentials.description}.", fix
+            )
         try:
             return status, dict(json.loads(reply))
         except (ValueError, TypeError):
@@ -38,17 +42,26 @@ class Caller:
 
     def _may_ask_for_certificate(self) -> bool:
         """Every authenticated caller may put this question, on every version."""
-        status, reply = self._review("authorization", "SelfSubjectAccessReview", spec={"resourceAttributes": _CSR_RIGHT})
+        status, reply = self._review(
+            "authorization", "SelfSubjectAccessReview", spec={"resourceAttributes": _CSR_RIGHT}
+        )
         if status == 403:
             raise self._forbidden(f"the server says {quoted(str(reply.get('message')))}")
         if reply.get("kind") != "SelfSubjectAccessReview":
             fix = "Check that this is a Kubernetes API server, and that it is healthy."
-            raise problem("api_error", self._route.endpoint.url, f"It answers {status} where an API server names the caller.", fix)
+            raise problem(
+                "api_error", self._route.endpoint.url, f"It answers {status} where an API server names the caller.", fix
+            )
         return bool(reply["status"].get("allowed"))
 
     def _forbidden(self, evidence: str) -> Problem:
         fix = f"Restore that identity's role bindings, or change {self._user.label} in {self._user.path}."
-        return problem("forbidden", self._route.endpoint.url, f"It recognises {self._credentials.description}, but {evidence}.", fix)
+        return problem(
+            "forbidden",
+            self._route.endpoint.url,
+            f"It recognises {self._credentials.description}, but {evidence}.",
+            fix,
+        )
 
     def identify(self) -> dict[str, Any]:
         status, reply = self._review("authentication", "SelfSubjectReview")

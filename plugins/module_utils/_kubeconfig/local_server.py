@@ -64,7 +64,9 @@ class LocalServer:
         if is_loopback(host) or host == self.config.advertised or host in self.names:
             return True
         resolved = self.resolve(host)
-        return bool(resolved) and all(is_loopback(one) or (one in self.addresses and one not in self._floating) for one in resolved)
+        return bool(resolved) and all(
+            is_loopback(one) or (one in self.addresses and one not in self._floating) for one in resolved
+        )
 
     def listens_at(self, server: Endpoint) -> bool:
         return self.is_own(server) and (not self.config.bound or self.config.bound in self.resolve(server.host))
@@ -75,7 +77,9 @@ class LocalServer:
 
     def best_address(self, leaf: Certificate) -> tuple[Endpoint, str | None]:
         """An address that its certificate covers or, failing that, one with the name to verify in its place."""
-        hosts = filter(None, (self.config.bound, self.config.advertised, "127.0.0.1", *self.addresses, "localhost", *self.names))
+        hosts = filter(
+            None, (self.config.bound, self.config.advertised, "127.0.0.1", *self.addresses, "localhost", *self.names)
+        )
         for server in (Endpoint(host, self.config.port) for host in hosts if not leaf.missing([host])):
             if self.listens_at(server) and self.resolve(server.host):
                 return server, None

@@ -79,7 +79,9 @@ class Edit:
         path = self._local.config.serving_cert
         if not path or not (self._request.serving_cert or HOST.exists(path)):
             fix = "On a worker, set server to the shared endpoint. On a master, set serving_cert."
-            raise problem("no_local_server", self._path, "This host has no API server certificate in any known place.", fix)
+            raise problem(
+                "no_local_server", self._path, "This host has no API server certificate in any known place.", fix
+            )
         return certificates.parse(HOST.read(path), path)
 
     def _own_address(self, given_name: str | None) -> tuple[Endpoint, str | None]:
@@ -97,12 +99,24 @@ class Edit:
         findings, _leaf = verify.check_files(self.selection, Demands(time.time()))
         if not errors_in(findings):
             findings += verify.judge_server(self.selection, self._stored_chain, str(self._local.config.serving_cert))
-        return [*findings, unchecked("not_checked", self._path, f"{why}, so the identity was not checked.", "Run kubeconfig_verify once it is up.")]
+        return [
+            *findings,
+            unchecked(
+                "not_checked",
+                self._path,
+                f"{why}, so the identity was not checked.",
+                "Run kubeconfig_verify once it is up.",
+            ),
+        ]
 
     def prove(self) -> tuple[list[Finding], dict[str, Any] | None]:
         mode, timeout = self._request.verify, self._request.request_timeout
         if mode == "none":
-            return [unchecked("not_checked", self._path, "verify is none, so the file is unproven.", "Run kubeconfig_verify.")], None
+            return [
+                unchecked(
+                    "not_checked", self._path, "verify is none, so the file is unproven.", "Run kubeconfig_verify."
+                )
+            ], None
         if mode == "offline":
             return self._prove_offline("No server was asked"), None
         findings, loaded = ([], None) if mode == "server" else verify.check_files_and_load(self.selection, timeout)
@@ -132,5 +146,7 @@ def loopback(
         before, after = (documents.dump(editing.redacted(side)) for side in (edit.before, edit.after))
         values["diff"] = {"before": before, "after": after, "before_header": path, "after_header": path}
     if not check_mode:
-        values["backup_file"] = kubeconfig_file.replace(path, edit.old, edit.new, backup=options["backup"], adjust=set_attributes)
+        values["backup_file"] = kubeconfig_file.replace(
+            path, edit.old, edit.new, backup=options["backup"], adjust=set_attributes
+        )
     return {**values, "changed": True}, findings

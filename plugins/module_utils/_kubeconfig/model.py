@@ -31,7 +31,9 @@ class Entry:
         value = self.fields.get(key)
         if value is None:
             if other := next((name for name in self.fields if name != key and name.lower() == key.lower()), None):
-                raise self.invalid(f"{self.at(other)} is ignored by kubectl, whose keys are case-sensitive.", f"Write it as {key}.")
+                raise self.invalid(
+                    f"{self.at(other)} is ignored by kubectl, whose keys are case-sensitive.", f"Write it as {key}."
+                )
             return kind()
         if not isinstance(value, kind):
             raise self.invalid(f"{self.at(key)} has the wrong type.", f"Make it {_TYPE_NAMES[kind]}.")
@@ -58,13 +60,17 @@ class Material:
 def material(entry: Entry, key: str) -> Material | None:
     path, encoded = entry.file(key), entry.get(f"{key}-data")
     if path and encoded:
-        raise entry.invalid(f"{entry.label} sets both {key} and {key}-data, which kubectl refuses.", "Remove one of them.")
+        raise entry.invalid(
+            f"{entry.label} sets both {key} and {key}-data, which kubectl refuses.", "Remove one of them."
+        )
     if not encoded:
         return Material(path, path) if path else None
     try:
         data = base64.b64decode(encoded.replace("\r", "").replace("\n", ""), validate=True)
     except ValueError:
-        raise entry.invalid(f"{entry.at(key)}-data is cut short or not base64.", "Encode the whole PEM file again.") from None
+        raise entry.invalid(
+            f"{entry.at(key)}-data is cut short or not base64.", "Encode the whole PEM file again."
+        ) from None
     return Material(f"{entry.path} ({entry.at(key)}-data)", data=data)
 
 
@@ -106,13 +112,17 @@ def parse(data: bytes, path: str) -> Kubeconfig:
 def merge(files: Sequence[Kubeconfig]) -> Kubeconfig:
     """The first file to define an entry wins it whole."""
     current = next((file.current_context for file in files if file.current_context), "")
-    merged = [{name: one for file in reversed(files) for name, one in getattr(file, f"{kind}s").items()} for kind in KINDS]
+    merged = [
+        {name: one for file in reversed(files) for name, one in getattr(file, f"{kind}s").items()} for kind in KINDS
+    ]
     return Kubeconfig(":".join(file.subject for file in files), current, *merged)
 
 
 def context_of(config: Kubeconfig, name: str | None) -> tuple[str, Entry]:
     if not (config.clusters or config.users or config.contexts):
-        raise problem("unreadable", config.subject, "It is empty, or not a kubeconfig.", "Restore it, or correct the path.")
+        raise problem(
+            "unreadable", config.subject, "It is empty, or not a kubeconfig.", "Restore it, or correct the path."
+        )
     name = name or config.current_context
     if name not in config.contexts:
         cause = f"It has no context named {name}" if name else "It has no current-context"
@@ -182,8 +192,12 @@ def require_credentials(user: Entry) -> None:
 
 def require_verification(cluster: Entry) -> None:
     if cluster.get("insecure-skip-tls-verify", bool):
-        message = f"{cluster.at('insecure-skip-tls-verify')} is set. Credentials are never sent to an unverified server."
-        fix = "Remove it, and set certificate-authority (and tls-server-name, if the address is not in the certificate)."
+        message = (
+            f"{cluster.at('insecure-skip-tls-verify')} is set. Credentials are never sent to an unverified server."
+        )
+        fix = (
+            "Remove it, and set certificate-authority (and tls-server-name, if the address is not in the certificate)."
+        )
         raise problem("insecure", cluster.path, message, fix)
 
 

@@ -30,7 +30,9 @@ def _parse(url: str, subject: str) -> Proxy:
         if parts.hostname and parts.scheme in _DEFAULT_PORTS:
             login = f"{unquote(parts.username)}:{unquote(parts.password or '')}" if parts.username else ""
             return Proxy(parts.scheme, Endpoint(parts.hostname, parts.port or _DEFAULT_PORTS[parts.scheme]), login)
-    raise problem("invalid_input", subject, "It is not an http, https or socks5 URL.", "Write it like http://proxy:3128.")
+    raise problem(
+        "invalid_input", subject, "It is not an http, https or socks5 URL.", "Write it like http://proxy:3128."
+    )
 
 
 def _exempts(rule: str, server: Endpoint) -> bool:
@@ -54,7 +56,9 @@ def choose(server: Endpoint, proxy_url: str, environment: Mapping[str, str]) -> 
     if proxy_url:
         return _parse(proxy_url, "proxy-url")
     url = environment.get("HTTPS_PROXY") or environment.get("https_proxy")
-    rules = [rule.strip() for rule in (environment.get("NO_PROXY") or environment.get("no_proxy", "")).lower().split(",")]
+    rules = [
+        rule.strip() for rule in (environment.get("NO_PROXY") or environment.get("no_proxy", "")).lower().split(",")
+    ]
     if not url or is_loopback(server.host) or "*" in rules or any(_exempts(rule, server) for rule in rules if rule):
         return None
     return _parse(url, "HTTPS_PROXY")

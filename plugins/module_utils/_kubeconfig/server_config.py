@@ -32,7 +32,9 @@ class ServerConfig:
 
 
 def defaults(layout: Layout) -> ServerConfig:
-    return ServerConfig(layout.port, layout.serving[0].path if layout.serving else None, layout.signing_key, layout.verification_keys)
+    return ServerConfig(
+        layout.port, layout.serving[0].path if layout.serving else None, layout.signing_key, layout.verification_keys
+    )
 
 
 def _specific(address: object) -> str | None:
@@ -59,8 +61,8 @@ def _from_manifest(base: ServerConfig, pod: Mapping[str, Any]) -> ServerConfig:
 
 
 def _from_master_config(base: ServerConfig, config: Mapping[str, Any], path: str) -> ServerConfig:
-    def beside(name: str) -> str:
-        return posixpath.join(posixpath.dirname(path), name)
+    def beside(name: object) -> str:
+        return posixpath.join(posixpath.dirname(path), str(name))
 
     serving, kubernetes = config["servingInfo"], config.get("kubernetesMasterConfig") or {}
     accounts, bound = config.get("serviceAccountConfig") or {}, parse_endpoint(serving["bindAddress"], path, base.port)
@@ -74,7 +76,9 @@ def _from_master_config(base: ServerConfig, config: Mapping[str, Any], path: str
         advertised=_specific(kubernetes.get("masterIP")),
         bound=_specific(bound.host),
         service_cidr=kubernetes.get("servicesSubnet"),
-        named_certs=tuple((beside(one["certFile"]), beside(one["keyFile"])) for one in serving.get("namedCertificates") or ()),
+        named_certs=tuple(
+            (beside(one["certFile"]), beside(one["keyFile"])) for one in serving.get("namedCertificates") or ()
+        ),
     )
 
 

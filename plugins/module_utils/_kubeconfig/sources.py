@@ -42,7 +42,9 @@ def _in_cluster() -> Selection | None:
 def _paths(value: object) -> list[str]:
     items = value if isinstance(value, list) else [value or ""]
     if not all(isinstance(item, str) and "\n" not in item for item in items):
-        raise problem("invalid_input", "kubeconfig", "It is not a path or a list of paths.", "Write it to a file first.")
+        raise problem(
+            "invalid_input", "kubeconfig", "It is not a path or a list of paths.", "Write it to a file first."
+        )
     return [os.path.expanduser(path) for item in items for path in str(item).split(os.pathsep) if path]
 
 

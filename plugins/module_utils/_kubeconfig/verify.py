@@ -49,7 +49,9 @@ def check_files(selection: Selection, demands: Demands, tree: Tree = HOST) -> tu
             certificate, key = pair
             chain = certificates.parse(credentials.content(certificate, tree), certificate.subject)
             leaf = chain[0]
-            demands = replace(demands, usage="client", rotates=demands.rotates or certificate.subject.endswith("-current.pem"))
+            demands = replace(
+                demands, usage="client", rotates=demands.rotates or certificate.subject.endswith("-current.pem")
+            )
             findings += verdict.judge(chain, demands, certificate.subject)
             findings += check_key(leaf, certificate.subject, credentials.content(key, tree), key.subject)
     except Problem as failure:
@@ -106,7 +108,9 @@ def _about_backend(finding: Finding) -> Finding:
     if finding.code in CONNECTION_CODES:
         return replace(finding, fix="Start that master's API server, or check the way to it from this host.")
     if finding.code == "san_missing":
-        return replace(finding, fix="Add the name to that master's certificate, with cert_repair's apiserver_sans action.")
+        return replace(
+            finding, fix="Add the name to that master's certificate, with cert_repair's apiserver_sans action."
+        )
     return finding
 
 
@@ -115,7 +119,9 @@ def verify(options: Mapping[str, Any]) -> tuple[dict[str, Any], list[Finding]]:
     selection, timeout = model.select(config, options["context"]), options["request_timeout"]
     values: dict[str, Any] = {"server": selection.server.url, "context": selection.context}
     if not options["connect"]:
-        skipped = unchecked("not_checked", values["server"], "No connection was tried, so the identity is unknown.", "Set connect.")
+        skipped = unchecked(
+            "not_checked", values["server"], "No connection was tried, so the identity is unknown.", "Set connect."
+        )
         return values, [*check_files(selection, Demands(time.time()))[0], skipped]
     backends = [parse_endpoint(url, "backends", selection.server.port).url for url in options["backends"]]
     findings, loaded = check_files_and_load(selection, timeout)

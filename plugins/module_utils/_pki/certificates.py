@@ -97,7 +97,14 @@ def _validity(parsed: Any, end: str) -> float:
 
 
 def _may_sign(usage: Any) -> bool:
-    bits = ("digital_signature", "content_commitment", "key_encipherment", "data_encipherment", "key_agreement", "crl_sign")
+    bits = (
+        "digital_signature",
+        "content_commitment",
+        "key_encipherment",
+        "data_encipherment",
+        "key_agreement",
+        "crl_sign",
+    )
     return usage is None or bool(usage.key_cert_sign) or not any(getattr(usage, bit) for bit in bits)
 
 
@@ -135,7 +142,9 @@ def _build(der: bytes) -> Certificate:
         is_ca=basic.ca if basic else None,
         path_length=basic.path_length if basic else None,
         may_sign=_may_sign(extensions.get(_KEY_USAGE)),
-        purposes=tuple(_PURPOSE_NAMES.get(oid.dotted_string, oid.dotted_string) for oid in extensions.get(_PURPOSES, ())),
+        purposes=tuple(
+            _PURPOSE_NAMES.get(oid.dotted_string, oid.dotted_string) for oid in extensions.get(_PURPOSES, ())
+        ),
         permitted=permitted,
         excluded=excluded,
         unknown_critical=tuple(sorted(unknown)),
@@ -146,7 +155,7 @@ def _build(der: bytes) -> Certificate:
 
 def _elements(der: bytes) -> list[tuple[int, bytes]]:
     """The tag and content of each DER element in a row; empty if they do not add up."""
-    found = []
+    found: list[tuple[int, bytes]] = []
     while len(der) >= 2 and len(found) < 4:
         start = 2 + (der[1] & 0x7F if der[1] & 0x80 else 0)
         end = start + (int.from_bytes(der[2:start], "big") if der[1] & 0x80 else der[1])
@@ -173,7 +182,9 @@ def from_der(der: bytes, subject: str) -> Certificate:
         if not _is_shaped_like_a_certificate(der):
             message = "It is cut short, damaged or not a certificate."
             raise problem("unreadable", subject, message, "Copy it again, from its source or a backup.") from None
-        message = f"This host's cryptography library cannot parse it ({type(failure).__name__}). Kubernetes may accept it."
+        message = (
+            f"This host's cryptography library cannot parse it ({type(failure).__name__}). Kubernetes may accept it."
+        )
         raise Problem(unchecked("unreadable", subject, message, "Try it with kubectl, or reissue it.")) from None
 
 
@@ -201,7 +212,9 @@ class Bundle:
 
     @property
     def pem(self) -> str:
-        return "".join(pem.encode("CERTIFICATE", der) for der in (*(one.der for one in self.certificates), *self.unparsed))
+        return "".join(
+            pem.encode("CERTIFICATE", der) for der in (*(one.der for one in self.certificates), *self.unparsed)
+        )
 
 
 def parse_bundle(data: bytes, subject: str) -> Bundle:

@@ -56,7 +56,9 @@ def _signed_by(child: Certificate, parent: Certificate) -> bool:
         if isinstance(key, ed25519.Ed25519PublicKey):
             key.verify(*signed)
         elif isinstance(key, rsa.RSAPublicKey) and digest:
-            scheme = padding.PSS(padding.MGF1(digest), digest.digest_size) if algorithm == _RSA_PSS else padding.PKCS1v15()
+            scheme = (
+                padding.PSS(padding.MGF1(digest), digest.digest_size) if algorithm == _RSA_PSS else padding.PKCS1v15()
+            )
             key.verify(*signed, scheme, digest)
         elif isinstance(key, ec.EllipticCurvePublicKey) and digest:
             key.verify(*signed, ec.ECDSA(digest))
@@ -79,7 +81,10 @@ def _paths(leaf: Certificate, intermediates: Sequence[Certificate], anchors: Seq
         path = partial.pop()
         seen = {(one.raw_subject, one.key_id, one.alt_names) for one in path}
         for index, parent in enumerate((*anchors, *intermediates)):
-            if parent.raw_subject != path[-1].raw_issuer or (parent.raw_subject, parent.key_id, parent.alt_names) in seen:
+            if (
+                parent.raw_subject != path[-1].raw_issuer
+                or (parent.raw_subject, parent.key_id, parent.alt_names) in seen
+            ):
                 continue
             checks += 1
             if checks > _MAX_SIGNATURE_CHECKS:

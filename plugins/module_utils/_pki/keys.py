@@ -37,7 +37,9 @@ def private_block(data: bytes, subject: str) -> tuple[str, bytes]:
         return found[0]
     if data[:1] == b"\x30" and not pem.labels(data):
         return PRIVATE_LABELS[0], data
-    raise problem("unreadable", subject, f"It should hold a private key, but {pem.describe(data)}.", "Give the key's file.")
+    raise problem(
+        "unreadable", subject, f"It should hold a private key, but {pem.describe(data)}.", "Give the key's file."
+    )
 
 
 def _public_part(label: str, der: bytes, subject: str) -> bytes:
@@ -54,7 +56,9 @@ def _public_part(label: str, der: bytes, subject: str) -> bytes:
         message = "This host's cryptography library does not know the key's algorithm."
         raise Problem(unchecked("unreadable", subject, message, "Check it from a host with a newer library.")) from None
     except (ValueError, TypeError):
-        raise problem("unreadable", subject, "The key in it is damaged or encrypted.", "Restore it from a backup.") from None
+        raise problem(
+            "unreadable", subject, "The key in it is damaged or encrypted.", "Restore it from a backup."
+        ) from None
 
 
 def public_part(data: bytes, subject: str) -> bytes:

@@ -21,8 +21,10 @@ def blocks(data: bytes, subject: str, *wanted: str) -> list[tuple[str, bytes]]:
     """The label and DER content of each block that has one of the wanted labels."""
     parts = _BEGIN.split(data, MAX_BLOCKS + 1)
     if len(parts) > 2 * MAX_BLOCKS + 1:
-        raise problem("unreadable", subject, f"It holds over {MAX_BLOCKS} PEM blocks.", "Check that it is the right file.")
-    found = []
+        raise problem(
+            "unreadable", subject, f"It holds over {MAX_BLOCKS} PEM blocks.", "Check that it is the right file."
+        )
+    found: list[tuple[str, bytes]] = []
     for label, rest in zip(parts[1::2], parts[2::2]):
         if label.decode() not in wanted:
             continue
@@ -58,4 +60,6 @@ def placement_findings(data: bytes, subject: str) -> list[Finding]:
     if not _MISPLACED_BEGIN.search(data):
         return []
     message = "A byte order mark, indent or other text precedes a BEGIN line. Kubernetes skips such a block."
-    return [warning("pem_format", subject, message, "Save it as plain ASCII, with each BEGIN at the start of its line.")]
+    return [
+        warning("pem_format", subject, message, "Save it as plain ASCII, with each BEGIN at the start of its line.")
+    ]

@@ -38,7 +38,9 @@ def _why_missing(leaf: Certificate, name: str) -> str:
         return f"{name} (present as DNS, needed as IP)"
     if canonical(name) == canonical(leaf.common_name):
         return f"{name} (present only as the CN, which Go ignores)"
-    wildcard = next((one for one in leaf.dns_names if one.startswith("*.") and f".{canonical(name)}".endswith(one[1:])), None)
+    wildcard = next(
+        (one for one in leaf.dns_names if one.startswith("*.") and f".{canonical(name)}".endswith(one[1:])), None
+    )
     return f"{name} ({wildcard} covers exactly one label)" if wildcard else name
 
 
@@ -61,7 +63,9 @@ def _as_finding(fault: chains.Fault, leaf: Certificate, subject: str) -> Finding
 
 def _no_path(chain: Sequence[Certificate], trust: Bundle, subject: str) -> Finding:
     if trust.unparsed:
-        message = f"Its issuer may be a certificate in {trust.subject} that this host's cryptography library cannot parse."
+        message = (
+            f"Its issuer may be a certificate in {trust.subject} that this host's cryptography library cannot parse."
+        )
         return unchecked("untrusted", subject, message, "Try it with kubectl.")
     issuer = chain[-1].issuer
     if any(anchor.subject == issuer for anchor in trust.certificates):
@@ -69,7 +73,9 @@ def _no_path(chain: Sequence[Certificate], trust: Bundle, subject: str) -> Findi
     else:
         held = f"holds {listed((anchor.subject for anchor in trust.certificates), 4)}"
     fix = "Trust the CA that signed it, add a missing intermediate, or reissue it from the trusted CA."
-    return error("untrusted", subject, f"It comes from {issuer or 'an unnamed issuer'}, but {trust.subject} {held}.", fix)
+    return error(
+        "untrusted", subject, f"It comes from {issuer or 'an unnamed issuer'}, but {trust.subject} {held}.", fix
+    )
 
 
 def _expiring(path: Sequence[Certificate], demands: Demands, subject: str) -> Iterator[Finding]:
@@ -113,7 +119,9 @@ def served_differs(subject: str, server: str, stored: dict[str, str], served: di
         return []
     theirs, ours = (f"{one['fingerprint'][:12]} (until {one['not_after']})" for one in (served, stored))
     message = f"{server} serves the certificate {theirs}, but the file holds {ours}."
-    return [error("served_differs", subject, message, "Restart that server, or check which file it is configured to load.")]
+    return [
+        error("served_differs", subject, message, "Restart that server, or check which file it is configured to load.")
+    ]
 
 
 def with_fix(findings: Sequence[Finding], fixes: dict[str, str]) -> list[Finding]:

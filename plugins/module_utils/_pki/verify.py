@@ -35,7 +35,9 @@ def _given(options: Mapping[str, Any], path_option: str, text_option: str) -> tu
     if options[text_option] is None:
         return None
     if "PRIVATE KEY" in options[text_option]:
-        raise problem("invalid_input", text_option, "It holds a private key.", "Give keys by path only, to keep them out of logs.")
+        raise problem(
+            "invalid_input", text_option, "It holds a private key.", "Give keys by path only, to keep them out of logs."
+        )
     return files.check_size(options[text_option].encode(errors="replace"), text_option), text_option
 
 
@@ -52,7 +54,9 @@ class _Check:
             if given := _given(self.options, "ca_cert", "ca_content"):
                 self.findings += pem.placement_findings(*given)
                 return certificates.parse_bundle(*given)
-            self.findings.append(unchecked("not_checked", "ca_cert", "No CA was given, so the chain was not checked.", "Give ca_cert."))
+            self.findings.append(
+                unchecked("not_checked", "ca_cert", "No CA was given, so the chain was not checked.", "Give ca_cert.")
+            )
         except Problem as failure:
             self.findings.append(failure.finding)
         return None
@@ -80,7 +84,9 @@ class _Check:
             self.findings += verdict.judge(chain, demands, url)
             self.key(url, b"")
         elif chain[0] != self.chain[0]:
-            self.findings += verdict.served_differs(self.options["path"] or "content", url, self.chain[0].summary(), chain[0].summary())
+            self.findings += verdict.served_differs(
+                self.options["path"] or "content", url, self.chain[0].summary(), chain[0].summary()
+            )
         else:  # it may send other intermediates than the file holds
             known = {finding.message for finding in self.findings}
             self.findings += [finding for finding in verdict.judge(chain, demands, url) if finding.message not in known]
@@ -108,5 +114,7 @@ def verify(options: Mapping[str, Any]) -> tuple[dict[str, Any], list[Finding]]:
         if not route or not errors_in(check.findings) or time.monotonic() + _RETRY_SECONDS > deadline:
             break
         time.sleep(_RETRY_SECONDS)
-    values = {"certificate": check.chain[0].summary(), "missing_names": check.chain[0].missing(names)} if check.chain else {}
+    values = (
+        {"certificate": check.chain[0].summary(), "missing_names": check.chain[0].missing(names)} if check.chain else {}
+    )
     return values, check.findings

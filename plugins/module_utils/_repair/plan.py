@@ -11,7 +11,12 @@ from .._layouts import API_SERVER, COMPONENT, NODE, OTHER, Layout, Leaf
 from .._pki import keys
 from .._times import DAY, from_rfc3339
 
-KUBECONFIGS, APISERVER_SANS, RENEW, SERVICE_ACCOUNT_KEYS = "kubeconfigs", "apiserver_sans", "renew", "service_account_keys"
+KUBECONFIGS, APISERVER_SANS, RENEW, SERVICE_ACCOUNT_KEYS = (
+    "kubeconfigs",
+    "apiserver_sans",
+    "renew",
+    "service_account_keys",
+)
 # In the order of doing: a kubeconfig's proof needs valid certificates.
 CODES = {
     APISERVER_SANS: ("san_missing",),
@@ -77,7 +82,9 @@ def _cannot_issue(situation: Situation, path: str, role: str | None) -> Finding 
         return _by_hand(path, f"{situation.layout.name} does not use kubeadm", situation.layout.procedure)
     authority = situation.info["authorities"].get(role, {}).get("path")
     if authority not in situation.signing_authorities:
-        procedure = "Make requests with `kubeadm certs generate-csr`, have your CA sign them, and put the results in place."
+        procedure = (
+            "Make requests with `kubeadm certs generate-csr`, have your CA sign them, and put the results in place."
+        )
         if path.startswith("/etc/ssl/etcd/"):
             procedure = "Run kubespray's cluster.yml with the etcd tag and force_etcd_cert_refresh."
         return _by_hand(path, "its CA's key is not on this host (an external CA)", procedure)
@@ -87,9 +94,14 @@ def _cannot_issue(situation: Situation, path: str, role: str | None) -> Finding 
 def _apiserver_sans(situation: Situation) -> Planned:
     for path, findings in situation.about(APISERVER_SANS).items():
         if situation.missing_names:
-            details = {"names": situation.missing_names, "authority": situation.info["authorities"].get("cluster", {}).get("path")}
+            details = {
+                "names": situation.missing_names,
+                "authority": situation.info["authorities"].get("cluster", {}).get("path"),
+            }
             description = f"reissue {path} with {listed(situation.missing_names)} added"
-            yield _cannot_issue(situation, path, "cluster") or Step(APISERVER_SANS, path, description, None, tuple(findings), details)
+            yield _cannot_issue(situation, path, "cluster") or Step(
+                APISERVER_SANS, path, description, None, tuple(findings), details
+            )
 
 
 def _renew(situation: Situation) -> Planned:
@@ -107,9 +119,20 @@ def _renew(situation: Situation) -> Planned:
             continue  # the rotating certificate is the repair, and belongs to the kubeconfigs action
         kubeconfig = situation.kubeconfig(path)
         leaves = [leaf for leaf in (*layout.serving, *layout.leaves) if _matches(leaf.path, path)]
-        leaf = leaves[0] if leaves else Leaf(path, "client", "client", kubeconfig[1]) if kubeconfig else Leaf(path, None, "any")
-        details = {"authority": situation.info["authorities"].get(leaf.authority, {}).get("path"), "key": None if kubeconfig else leaf.key_path(path)}
-        yield _cannot_issue(situation, path, leaf.authority) or Step(RENEW, path, f"renew {path}", leaf.restart, tuple(findings), details)
+        leaf = (
+            leaves[0]
+            if leaves
+            else Leaf(path, "client", "client", kubeconfig[1])
+            if kubeconfig
+            else Leaf(path, None, "any")
+        )
+        details = {
+            "authority": situation.info["authorities"].get(leaf.authority, {}).get("path"),
+            "key": None if kubeconfig else leaf.key_path(path),
+        }
+        yield _cannot_issue(situation, path, leaf.authority) or Step(
+            RENEW, path, f"renew {path}", leaf.restart, tuple(findings), details
+        )
 
 
 def signer_keys(signers: Mapping[str, str | None]) -> dict[str, str]:
@@ -118,7 +141,10 @@ def signer_keys(signers: Mapping[str, str | None]) -> dict[str, str]:
 
 
 def _service_account_keys(situation: Situation) -> Planned:
-    own, findings = situation.info["service_accounts"], [one for found in situation.about(SERVICE_ACCOUNT_KEYS).values() for one in found]
+    own, findings = (
+        situation.info["service_accounts"],
+        [one for found in situation.about(SERVICE_ACCOUNT_KEYS).values() for one in found],
+    )
     if not own:
         return
     wanted = signer_keys(situation.signers)
@@ -126,7 +152,11 @@ def _service_account_keys(situation: Situation) -> Planned:
     if not missing and (own["live"] is None or wanted.keys() <= set(own["live"])):
         return
     if unread := [host for host, text in situation.signers.items() if not text]:
-        yield _by_hand(own["path"], f"the signing key of {listed(unread)} could not be read", "Bring every master back, and run this again.")
+        yield _by_hand(
+            own["path"],
+            f"the signing key of {listed(unread)} could not be read",
+            "Bring every master back, and run this again.",
+        )
         return
     description = f"add {len(missing)} public keys to {own['path']}" if missing else f"load the keys in {own['path']}"
     yield Step(SERVICE_ACCOUNT_KEYS, own["path"], description, API_SERVER, tuple(findings), {"public_keys": missing})
@@ -138,22 +168,38 @@ def _kubeconfigs(situation: Situation) -> Planned:
         codes = {finding.code for finding in findings}
         if "embedded_certificate" in codes:
             rotating = situation.layout.rotating_client
-            mends = [*(one for one in findings if one.code == "embedded_certificate"), *situation.about(RENEW).get(path, ())]
-            yield Step(KUBECONFIGS, path, f"make {path} refer to {rotating}", restart, tuple(mends), {"rotating": rotating})
+            mends = [
+                *(one for one in findings if one.code == "embedded_certificate"),
+                *situation.about(RENEW).get(path, ()),
+            ]
+            yield Step(
+                KUBECONFIGS, path, f"make {path} refer to {rotating}", restart, tuple(mends), {"rotating": rotating}
+            )
         if codes == {"embedded_certificate"}:
             continue
-        server = next(file["server"] for file in situation.info["kubeconfigs"] if file["path"] == path)
+        server = {file["path"]: file["server"] for file in situation.info["kubeconfigs"]}.get(path)
         if codes & {"pinned_to_master", "not_loopback"}:
-            is_local = purpose == COMPONENT or (purpose == NODE and situation.info["is_control_plane"] and not situation.endpoint)
+            is_local = purpose == COMPONENT or (
+                purpose == NODE and situation.info["is_control_plane"] and not situation.endpoint
+            )
             server = None if is_local else situation.endpoint
             if not is_local and not server:
-                yield _by_hand(path, "no shared endpoint is known", "Put a load balancer before the masters, and set cert_repair_endpoint.")
+                yield _by_hand(
+                    path,
+                    "no shared endpoint is known",
+                    "Put a load balancer before the masters, and set cert_repair_endpoint.",
+                )
                 continue
         description = f"point {path} at {server or 'its own API server'}{' with a user that exists' if 'dangling_user' in codes else ''}"
         yield Step(KUBECONFIGS, path, description, restart, tuple(findings), {"server": server, "purpose": purpose})
 
 
-_PLANNERS = {APISERVER_SANS: _apiserver_sans, RENEW: _renew, SERVICE_ACCOUNT_KEYS: _service_account_keys, KUBECONFIGS: _kubeconfigs}
+_PLANNERS = {
+    APISERVER_SANS: _apiserver_sans,
+    RENEW: _renew,
+    SERVICE_ACCOUNT_KEYS: _service_account_keys,
+    KUBECONFIGS: _kubeconfigs,
+}
 
 
 def plan(situation: Situation, actions: Sequence[str]) -> tuple[list[Step], list[Finding]]:

@@ -34,7 +34,11 @@ class Repair:
         wanted += [names.parse_endpoint(endpoint, "endpoint").host] if endpoint else []
         wanted += names.checked_names(self._options["extra_names"], "extra_names")
         chains = topology.serving_chains(info) if info["api_server"] else []
-        return [name for name in dict.fromkeys(wanted) if chains and all(chain[0].missing([name]) for _path, chain in chains)]
+        return [
+            name
+            for name in dict.fromkeys(wanted)
+            if chains and all(chain[0].missing([name]) for _path, chain in chains)
+        ]
 
     def _plan(self, info: Mapping[str, Any]) -> tuple[list[Step], list[Finding]]:
         options, authorities = self._options, [one["path"] for one in info["authorities"].values()]
@@ -72,9 +76,13 @@ class Repair:
         info, findings = audit(self._scope)
         steps, unfinished = self._plan(info)[0], self._journal.read()
         tolerated = [[one.code, one.subject] for one in errors_in(findings)]
-        record = unfinished or Record(self._journal.new_backup(), tolerated=tolerated, was_ready=bool((info["api_server"] or {}).get("is_ready")))
+        record = unfinished or Record(
+            self._journal.new_backup(), tolerated=tolerated, was_ready=bool((info["api_server"] or {}).get("is_ready"))
+        )
         mended = [[finding.code, finding.subject] for step in steps for finding in step.mends]
-        record = self._journal.save(replace(record, phase=WRITING, restart=_restarts(steps, unfinished), mended=record.mended + mended))
+        record = self._journal.save(
+            replace(record, phase=WRITING, restart=_restarts(steps, unfinished), mended=record.mended + mended)
+        )
 
         def back_up(path: str) -> None:
             nonlocal record
@@ -97,17 +105,39 @@ class Repair:
             one
             for one in findings
             if one.severity != "unchecked"
-            and ([one.code, one.subject] in record.mended or (errors_in([one]) and [one.code, one.subject] not in record.tolerated))
-            and not (awaits_restart and one.code in ("sa_key_mismatch", "served_differs") and "running" in one.message.lower())
+            and (
+                [one.code, one.subject] in record.mended
+                or (errors_in([one]) and [one.code, one.subject] not in record.tolerated)
+            )
+            and not (
+                awaits_restart
+                and one.code in ("sa_key_mismatch", "served_differs")
+                and "running" in one.message.lower()
+            )
             # Expired etcd certificates keep a server down until enough masters are mended.
             and not (one.code in _DOWN and not record.was_ready)
             and not (one.code == "expiring" and one.message.startswith("Its issuer"))
         ]
         accounts, expected = info["service_accounts"], set(self._expected_keys())
-        if not awaits_restart and API_SERVER in record.restart and accounts and accounts["live"] is not None and not expected <= set(accounts["live"]):
-            faults.append(error("sa_key_mismatch", accounts["path"], "The API server has not loaded the new keys.", "Check that the restart tasks restart it."))
+        if (
+            not awaits_restart
+            and API_SERVER in record.restart
+            and accounts
+            and accounts["live"] is not None
+            and not expected <= set(accounts["live"])
+        ):
+            faults.append(
+                error(
+                    "sa_key_mismatch",
+                    accounts["path"],
+                    "The API server has not loaded the new keys.",
+                    "Check that the restart tasks restart it.",
+                )
+            )
         if record.was_ready and not server.get("is_ready"):
-            faults.append(error("repair_failed", API_SERVER, "It was healthy before the repair, and is not now.", "Read its log."))
+            faults.append(
+                error("repair_failed", API_SERVER, "It was healthy before the repair, and is not now.", "Read its log.")
+            )
         return faults
 
     def _expected_keys(self) -> list[str]:
@@ -129,12 +159,17 @@ class Repair:
         if record:
             self._journal.restore(record)
         was_written = record is not None and record.phase == WRITTEN
-        return {"changed": bool(record and record.paths), "restart": record.restart if record and was_written else []}, []
+        return {
+            "changed": bool(record and record.paths),
+            "restart": record.restart if record and was_written else [],
+        }, []
 
 
 def _restarts(steps: list[Step], unfinished: Record | None) -> list[str]:
     order = ("etcd", API_SERVER)  # what the others depend on comes first
-    components = dict.fromkeys([*(unfinished.restart if unfinished else ()), *(step.restart for step in steps if step.restart)])
+    components = dict.fromkeys(
+        [*(unfinished.restart if unfinished else ()), *(step.restart for step in steps if step.restart)]
+    )
     return sorted(components, key=lambda name: order.index(name) if name in order else len(order))
 
 
@@ -151,4 +186,6 @@ def run_stage(options: Mapping[str, Any], *, check_mode: bool) -> Outcome:
         return repair.recover(check_mode=check_mode)
     if check_mode and options["stage"] != "plan":
         return {}, []
-    return {"plan": repair.plan, "apply": repair.apply, "verify": repair.verify, "restore": repair.restore}[options["stage"]]()
+    return {"plan": repair.plan, "apply": repair.apply, "verify": repair.verify, "restore": repair.restore}[
+        options["stage"]
+    ]()

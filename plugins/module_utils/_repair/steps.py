@@ -28,11 +28,19 @@ def _require(findings: list[Finding]) -> None:
 def _check_issued(pair: tuple[bytes, bytes], old: Certificate, step: Step) -> None:
     subject, authority = f"the certificate issued for {step.path}", step.details["authority"]
     chain = certificates.parse(pair[0], subject)
-    demands = Demands(time.time(), step.details.get("names", ()), certificates.parse_bundle(HOST.read(authority), authority), "any")
+    demands = Demands(
+        time.time(), step.details.get("names", ()), certificates.parse_bundle(HOST.read(authority), authority), "any"
+    )
     _require(verdict.judge(chain, demands, subject) + check_key(chain[0], subject, pair[1], "its key"))
-    lost = [name for name in (*old.dns_names, *old.ip_addresses) if name not in chain[0].dns_names and chain[0].missing([name])]
+    lost = [
+        name
+        for name in (*old.dns_names, *old.ip_addresses)
+        if name not in chain[0].dns_names and chain[0].missing([name])
+    ]
     if lost:
-        raise problem("repair_failed", subject, f"kubeadm left out {listed(lost)}.", "Reissue this certificate by hand.")
+        raise problem(
+            "repair_failed", subject, f"kubeadm left out {listed(lost)}.", "Reissue this certificate by hand."
+        )
 
 
 @dataclass(frozen=True)
@@ -53,7 +61,11 @@ class Hands:
 
     def _add_names(self, step: Step) -> None:
         config, old = self.server.config, certificates.parse(HOST.read(step.path), step.path)[0]
-        flags = {"apiserver-advertise-address": config.advertised, "service-cidr": config.service_cidr, "service-dns-domain": config.cluster_domain}
+        flags = {
+            "apiserver-advertise-address": config.advertised,
+            "service-cidr": config.service_cidr,
+            "service-dns-domain": config.cluster_domain,
+        }
         names = [*old.dns_names, *old.ip_addresses, *step.details["names"]]
         pair = kubeadm.issue_for_apiserver(names, step.details["authority"], self.scratch, flags)
         _check_issued(pair, old, step)
@@ -72,7 +84,10 @@ class Hands:
             return
         held = credentials.client_pair(model.select(model.parse(old, step.path)).user) or ()
         certificate, key = self._renewed(credentials.content(held[0]), credentials.content(held[1]), step)  # type: ignore[misc]
-        fields = {"client-certificate-data": model.encoded(certificate.decode()), "client-key-data": model.encoded(key.decode())}
+        fields = {
+            "client-certificate-data": model.encoded(certificate.decode()),
+            "client-key-data": model.encoded(key.decode()),
+        }
         self._set_pair(step.path, old, fields)
 
     def _set_pair(self, path: str, old: bytes, fields: dict[str, str]) -> None:
@@ -83,18 +98,26 @@ class Hands:
     def _trust_keys(self, step: Step) -> None:
         if step.details["public_keys"]:
             self.back_up(step.path)
-            files.write(step.path, HOST.read(step.path).rstrip() + b"\n" + "".join(step.details["public_keys"]).encode())
+            files.write(
+                step.path, HOST.read(step.path).rstrip() + b"\n" + "".join(step.details["public_keys"]).encode()
+            )
 
     def _edit_kubeconfig(self, step: Step) -> None:
         if rotating := step.details.get("rotating"):
-            self._set_pair(step.path, HOST.read(step.path), dict.fromkeys(("client-certificate", "client-key"), rotating))
+            self._set_pair(
+                step.path, HOST.read(step.path), dict.fromkeys(("client-certificate", "client-key"), rotating)
+            )
             return
         proof = "server" if step.details["purpose"] == BOOTSTRAP else "auto"  # its token may be spent
         deadline = time.monotonic() + self.timeout
         while True:  # a certificate replaced a step ago may not be served yet
             edit = loopback.Edit(loopback.Request(step.path, step.details["server"], verify=proof))
             findings = errors_in(edit.prove()[0])
-            is_worth_waiting = findings and findings[0].code in ("expired", "san_missing") and findings[0].subject.startswith("https://")
+            is_worth_waiting = (
+                findings
+                and findings[0].code in ("expired", "san_missing")
+                and findings[0].subject.startswith("https://")
+            )
             if not is_worth_waiting or time.monotonic() > deadline:
                 break
             time.sleep(1)

@@ -1,0 +1,1 @@
+"""Benchmarks. `make bench ONLY=name` runs one."""

@@ -1,0 +1,32 @@
+"""The floor: approves every CSR, unchecked, and ends when each node has both certificates and reads Ready."""
+
+from __future__ import annotations
+
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from lab.api import Api
+
+CSRS = "/apis/certificates.k8s.io/v1/certificatesigningrequests"
+
+
+def main(kubeconfig: Path, server: str, nodes: int) -> None:
+    api, stop = Api(kubeconfig, server, keep_alive=True), threading.Event()
+    seen, issued = set(), set()
+    with ThreadPoolExecutor(8) as pool:
+        for csr in api.follow(CSRS, stop):
+            name = csr["metadata"]["name"]
+            if csr["status"].get("certificate"):
+                issued.add(name)
+            elif name not in seen:
+                seen.add(name)
+                csr["status"] = {"conditions": [{"type": "Approved", "status": "True"}]}
+                pool.submit(api.send, "PUT", f"{CSRS}/{name}/approval", csr)
+            if len(issued) == 2 * nodes:  # a simulated kubelet is Ready before it asks for the second
+                return
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), sys.argv[2], int(sys.argv[3]))

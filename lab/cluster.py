@@ -142,6 +142,7 @@ class Cluster:
         self, *flags: str, controllers: str = "csrsigning,csrapproving,nodelifecycle,serviceaccount"
     ) -> None:
         manifest = "/etc/kubernetes/manifests/kube-controller-manager.yaml"
+        controllers += ",serviceaccount-token" if self.minor < 24 else ""  # the others' credentials came from it
         self.signer.write(
             manifest, self.signer.path(manifest).read_text().replace("*,bootstrapsigner,tokencleaner", controllers)
         )

@@ -6,4 +6,6 @@ import sys
 if __name__ == "__main__":
     subprocess.run([sys.executable, "-m", "ensurepip", "--default-pip"], check=True, stdout=subprocess.DEVNULL)
     pinned = [argument for argument in sys.argv[1:] if "==" in argument]
-    subprocess.run([sys.executable, "-m", "pip", "install", "--quiet", "--disable-pip-version-check", *pinned], check=True)
+    subprocess.run(
+        [sys.executable, "-m", "pip", "install", "--quiet", "--disable-pip-version-check", *pinned], check=True
+    )

@@ -45,7 +45,7 @@ def wait_for(condition: Callable[[], T | None], what: str, seconds: float = 90) 
 def run(*command: str | Path, stdin: str | None = None, env: dict[str, str] | None = None) -> str:
     done = subprocess.run(command, input=stdin or "", capture_output=True, text=True, timeout=120, env=env, check=False)
     if done.returncode:
-        raise LabError(f"{' '.join(map(str, command))} failed: {done.stderr.strip()}")
+        raise LabError(f"{' '.join(map(str, command))} failed: {done.stderr.strip() or done.stdout[-2000:]}")
     return done.stdout
 
 

@@ -26,6 +26,16 @@ containerd.snapshotter = "native"
 """
 
 
+def _show_tuned_kernel(host: Host) -> None:
+    """A kubelet from before user namespaces exits unless it can set these, so the host is shown them as set."""
+    wanted = {"vm/overcommit_memory": 1, "vm/panic_on_oom": 0, "kernel/panic": 10, "kernel/panic_on_oops": 1}
+    wanted |= {"kernel/keys/root_maxkeys": 1_000_000, "kernel/keys/root_maxbytes": 25_000_000}
+    for setting, value in wanted.items():
+        host.write(f"/tmp/sysctl/{setting}", f"{value}\n")
+        host.run("mount", "--bind", f"/tmp/sysctl/{setting}", f"/proc/sys/{setting}")
+    host.run("mount", "--bind", "/dev/null", "/dev/kmsg")
+
+
 def prepare(
     cluster: Cluster,
     host: Host,
@@ -58,6 +68,15 @@ def prepare(
         "evictionHard": {"nodefs.available": "0%"},
         "imageGCHighThresholdPercent": 100,
     }
+    flags = [f"--hostname-override={node_name}"] if node_name else []
+    if cluster.minor < 22:
+        del settings["featureGates"], settings["containerRuntimeEndpoint"], settings["volumePluginDir"]
+        flags += [
+            "--container-runtime=remote",
+            f"--container-runtime-endpoint=unix://{_SOCKET}",
+            "--volume-plugin-dir=/tmp/volumes",
+        ]
+        _show_tuned_kernel(host)
     host.write("/var/lib/kubelet/config.yaml", json.dumps(settings))
     if host in cluster.masters and not host.path("/var/lib/kubelet/pki").exists():
         host.path(KUBECONFIG).unlink(missing_ok=True)  # so that it bootstraps, as a joining master does
@@ -73,10 +92,9 @@ def prepare(
     host.define("containerd", shutil.which("containerd") or "containerd")
     host.systemctl("start", "containerd")
     wait_for(host.path(_SOCKET).exists, f"containerd on {host.name}")
-    override = [f"--hostname-override={node_name}"] if node_name else []
     host.define(
         "kubelet", "kubelet", "--config=/var/lib/kubelet/config.yaml", f"--node-ip={host.address}", "-v=2",
-        f"--bootstrap-kubeconfig={BOOTSTRAP_KUBECONFIG}", f"--kubeconfig={KUBECONFIG}", *override,
+        f"--bootstrap-kubeconfig={BOOTSTRAP_KUBECONFIG}", f"--kubeconfig={KUBECONFIG}", *flags,
     )  # fmt: skip
 
 

@@ -33,6 +33,7 @@ def environment() -> dict[str, str]:
         "ANSIBLE_COLLECTIONS_PATH": str(COLLECTIONS),
         "ANSIBLE_CONNECTION_PLUGINS": str(PROJECT / "lab/connection_plugins"),
         "ANSIBLE_HOME": str(BUILD / "ansible-home"),
+        "ANSIBLE_REMOTE_TMP": str(BUILD / "ansible-home/tmp"),
         "ANSIBLE_PIPELINING": "1",
         "ANSIBLE_NOCOLOR": "1",
         "ANSIBLE_LOCALHOST_WARNING": "0",

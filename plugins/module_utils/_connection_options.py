@@ -21,6 +21,6 @@ CONNECTION: dict[str, Any] = {
     "ca_cert": _from_environment("path", "SSL_CA_CERT", "CA_CERT"),
     "client_cert": _from_environment("path", "CERT_FILE", "CLIENT_CERT"),
     "client_key": _from_environment("path", "KEY_FILE", "CLIENT_KEY", no_log=False),
-    "proxy": _from_environment("str", "PROXY", no_log=True),
+    "proxy": _from_environment("str", "PROXY"),
     **REQUEST_TIMEOUT,
 }

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import re
 import traceback
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -15,6 +16,7 @@ Outcome = tuple[dict[str, Any], Sequence[Finding]]
 _PACKAGES = {"cryptography.x509": "cryptography", "yaml": "PyYAML", "kubernetes.client.rest": "kubernetes"}
 CRYPTOGRAPHY, YAML, KUBERNETES = _PACKAGES
 _DURATIONS = ("wait_timeout", "request_timeout", "warn_days", "min_days", "progress_interval", "restart_timeout")
+_SECRET = re.compile(r"PRIVATE KEY|:[^/\s:@]{1,200}@")  # or a password in a URL
 _LARGEST_DURATION = 1_000_000
 
 
@@ -42,7 +44,7 @@ def _hide_misplaced_secrets(options: dict[str, Any]) -> None:
     """Ansible echoes the options, and a key or a whole kubeconfig may have been given where its path belongs."""
     for name, value in options.items():
         is_content = name in ("kubeconfig", "path") and (isinstance(value, dict) or "\n" in str(value))
-        if is_content or "PRIVATE KEY" in str(value):
+        if is_content or _SECRET.search(str(value)):
             options[name] = "(hidden)"
 
 

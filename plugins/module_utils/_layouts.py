@@ -63,6 +63,7 @@ class Layout:
     self_signed_serving: str | None = None
     procedure: str = field(default="", repr=False)
     """How to reissue certificates, where kubeadm cannot."""
+    rotates_kubeconfigs: bool = False
     is_managed: bool = False
     """An operator or supervisor owns the files, and rewrites them."""
 
@@ -190,6 +191,7 @@ def _openshift4() -> Layout:
         ),
         rotating_client="/var/lib/kubelet/pki/kubelet-client-current.pem",
         procedure='Approve the pending node CSRs (the csr_approve role does), and follow "Recovering from expired control plane certificates".',
+        rotates_kubeconfigs=True,
         is_managed=True,
     )
 

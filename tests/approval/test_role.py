@@ -82,6 +82,13 @@ def test_upgrade_play_with_the_first_master_and_delegate_down(cluster):
     assert works(cluster, "m2") and works(cluster, "m3")
 
 
+def test_a_batch_goes_on_without_its_first_host(cluster):
+    cluster.start_kubelet("w1")
+    inventory, variables = plays.inventory(cluster, down=("m1",)), {"csr_approve_kubeconfig": cluster.admin_kubeconfig}
+    play = Play(APPROVE, inventory, "--limit=m1,w1", **variables).finish(succeeds=False)
+    assert (play.count("m1", "unreachable"), play.count("w1", "failed")) == (1, 0) and works(cluster, "w1")
+
+
 def test_the_role_needs_a_kubeconfig(cluster):
     play = Play(APPROVE, plays.inventory(cluster), "--limit=w1").finish(succeeds=False)
     assert "missing required arguments: csr_approve_kubeconfig" in play.output

@@ -142,6 +142,14 @@ def test_a_second_address_is_compared_with_the_full_nodes_before_approval():
     assert fleet.advance(Moment(0, 0)).approvals == [] and "node w2" in fleet.left_pending()[0]["message"]
 
 
+def test_an_address_given_for_a_node_that_has_not_registered_is_reserved():
+    named = request.parse_nodes(["w1", {"name": "w2", "addresses": list(NODE.addresses)}])
+    fleet = Fleet(named, request.Settings(), 0)
+    fleet.see_node("w1", NODE, 0)
+    fleet.see_csr(csr(pki.csr_object("w1", "serving", names=NODE.addresses)), 0)
+    assert fleet.advance(Moment(0, 0)).approvals == [] and fleet.left_pending()[0]["code"] == "san_reserved"
+
+
 FIT = {"renewal": csr(pki.csr_object("w1", "client")), "serving": csr(pki.csr_object("w1", "serving"))}
 FIT["bootstrap"] = csr(pki.csr_object("w1", "client"), BOOTSTRAPPER)
 UNFIT = {

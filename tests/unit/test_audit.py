@@ -98,7 +98,8 @@ def test_an_overdue_rotation_warns_and_a_missing_file_is_an_error(tmp_path, kube
     pair = pki.issue("system:node:w1", kubeadm("w1").ca, days=(-95, 5))
     kubeadm("w1").put("/var/lib/kubelet/pki/kubelet-client-2030.pem", pair.pem + pair.key_pem)
     (tmp_path / f"m3{PKI}/apiserver.crt").unlink()
-    assert faults(read(tmp_path)) == [("m3", "unreadable"), ("w1", "expiring")]
+    (tmp_path / "m2/etc/kubernetes/kubelet.conf").unlink()
+    assert faults(read(tmp_path)) == [("m2", "unreadable"), ("m3", "unreadable"), ("w1", "expiring")]
 
 
 def test_clocks_and_unread_hosts(tmp_path, kubeadm):

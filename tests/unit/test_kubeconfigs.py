@@ -38,6 +38,7 @@ BAD = {
     "KubeletConfiguration": ("unreadable", "kind: KubeletConfiguration"),
     "aliases expanded": ("unreadable", BOMB),
     "64 levels": ("unreadable", "a: " + "[" * 100 + "]" * 100),
+    "200000 values": ("unreadable", '{"a": ' * 500 + "1" + "}" * 500),
     "2 YAML documents": ("unreadable", f"{GOOD}---\n{GOOD}"),
     "case-sensitive": ("unreadable", GOOD.replace("clusters:", "Clusters:")),
     "wrong type": ("unreadable", GOOD.replace("name: c", "name: y")),

@@ -1,11 +1,17 @@
 """What must hold on every supported version. `make matrix` runs it on each."""
 
 import importlib
+import os
+import re
+import shutil
+import sys
+from pathlib import Path
 
 import pytest
 import yaml
 
 from lab import PROJECT, faults, pki, plays
+from lab.host import run
 from lab.interposer import Interposer
 from lab.simulated import Kubelets
 from tests.helpers import EXAMPLES, Play, approve, codes, module, preflight, works, write_json
@@ -116,8 +122,7 @@ def test_the_documented_examples_run(cluster, tmp_path):
         "kubeconfig": yaml.dump(cluster.kubeconfig({})),
         "csrs": [pki.csr_object("w9", "serving")],
     }
-    with faults.undone_afterwards(cluster):
-        output = Play(examples_as_playbook(tmp_path), plays.inventory(cluster), **variables).finish().output
+    output = Play(examples_as_playbook(tmp_path), plays.inventory(cluster), **variables).finish().output
     assert works(cluster, "w2")
     for text in (
         '"192.0.2.9"',
@@ -128,3 +133,13 @@ def test_the_documented_examples_run(cluster, tmp_path):
         '"msg": []',
     ):
         assert text in output
+
+    (commands,) = re.findall(r"```sh\n(.*?)```", (PROJECT / "docs/ad-hoc.md").read_text(), re.DOTALL)
+    shutil.copy(plays.inventory(cluster), tmp_path / "inventory")
+    environment = os.environ | {
+        "KUBECONFIG": str(cluster.admin_kubeconfig),
+        "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
+    }
+    assert (
+        len(re.findall(r"\| (?:SUCCESS|CHANGED)", run("sh", "-ec", f"cd {tmp_path}\n{commands}", env=environment))) == 8
+    )

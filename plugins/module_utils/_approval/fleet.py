@@ -32,7 +32,7 @@ class Fleet:
     def __init__(self, named: Mapping[str, NamedNode], settings: Settings, started: float) -> None:
         self.settings, self.started = settings, started
         self.evidence = {name: Evidence(node) for name, node in named.items()}
-        self.reserved = Reserved(settings.reserved, ApiAddresses(), Owners())
+        self.reserved = Reserved(settings.reserved, ApiAddresses(), Owners(named.values()))
         self.unfinished = set(named)
         self.awaiting_silence: set[str] = set()
         self.other_requestors: set[str] = set()

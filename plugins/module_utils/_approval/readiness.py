@@ -100,7 +100,7 @@ def _unproven(evidence: Evidence, rounds: Rounds, *, is_live: bool) -> Standing:
         fix = "Kubelets ask only with serverTLSBootstrap, and issued CSRs vanish after an hour: use another serving_proof."
     obstacle = error("no_serving_cert", evidence.named.name, cause, fix)
     return replace(
-        _held_by(obstacle, "kubelet not yet reachable" if has_csr else "serving CSR not yet made"), needs_proof=is_live
+        _held_by(obstacle, "serving proof awaited" if has_csr else "serving CSR not yet made"), needs_proof=is_live
     )
 
 

@@ -28,8 +28,9 @@ class ApiAddresses:
 class Owners:
     """Which nodes claim each address."""
 
-    def __init__(self) -> None:
+    def __init__(self, named: Iterable[NamedNode]) -> None:
         self.depth = NOTHING
+        self._given = {address: node.name for node in named if node.addresses for address in node.addresses.names}
         self._claims: dict[str, set[str]] = {}
         self._addresses: dict[str, tuple[str, ...]] = {}
         self._families: set[bool] = set()
@@ -50,8 +51,11 @@ class Owners:
         for address in self._addresses.pop(node, ()):
             self._claims[address].discard(node)
 
-    def other_than(self, node: str, address: str) -> str | None:
-        return min(self._claims.get(address, set()) - {node}, default=None)
+    def other_than(self, named: NamedNode, address: str) -> str | None:
+        # Hosts can share an address, such as a bridge's, so one that was given for this node too is no conflict.
+        is_given = address == named.name or (named.addresses is not None and address in named.addresses.names)
+        claimant = min(self._claims.get(address, set()) - {named.name}, default=None)
+        return claimant or (None if is_given else self._given.get(address))
 
     def depth_needed(self, named: NamedNode, addresses: Iterable[str]) -> int:
         """The server's table of Nodes is small, but shows only names and first addresses.
@@ -83,6 +87,6 @@ class Reserved:
         is_its_master = (node and node.is_control_plane) or (named.addresses and address in named.addresses.names)
         if address in self.api.shared and not (address in self.api.single_servers and is_its_master):
             return "is the cluster's API endpoint"
-        if owner := self.owners.other_than(named.name, address):
+        if owner := self.owners.other_than(named, address):
             return f"belongs to the node {owner}"
         return None

@@ -1,4 +1,4 @@
-"""Reads and checks every certificate, key and kubeconfig of a host's layout. What it keeps is public."""
+"""Reads and checks every certificate and key of a host's layout. What it keeps is public."""
 
 from __future__ import annotations
 
@@ -9,13 +9,10 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-from .._findings import WARNING, Finding, Problem, error, listed, unchecked, warning
-from .._io import credentials
+from .._findings import WARNING, Finding, Problem, error, listed, unchecked
 from .._io.files import Tree
-from .._kubeconfig import model, verify
 from .._kubeconfig.local_server import LocalServer
-from .._kubeconfig.model import Selection
-from .._layouts import BOOTSTRAP, NODE, OTHER, KubeconfigFile, Leaf
+from .._layouts import Leaf
 from .._pki import certificates, keys, pem, verdict
 from .._pki.certificates import Bundle, Certificate
 from .._pki.verdict import Demands
@@ -35,14 +32,12 @@ def expand(tree: Tree, pattern: str, *, is_required: bool = False) -> list[str]:
 
 class HostFiles:
     def __init__(self, server: LocalServer, demands: Demands) -> None:
-        self.server, self._layout, self._tree, self._demands = server, server.layout, server.tree, demands
+        self.server, self._layout, self._tree, self.demands = server, server.layout, server.tree, demands
         self.is_control_plane = any(
             path and self._tree.exists(path) for path in (server.config.serving_cert, self._layout.server_config)
         )
         self.findings: list[Finding] = []
         self.certificates: list[dict[str, Any]] = []
-        self.kubeconfigs: list[dict[str, Any]] = []
-        self.selections: dict[str, Selection] = {}
         self.authorities: dict[str, Bundle] = {}
         self.serving: list[tuple[str, list[Certificate]]] = []
         self.service_accounts: dict[str, Any] = {}
@@ -55,7 +50,7 @@ class HostFiles:
         except Problem as failure:
             self.findings.append(failure.finding)
 
-    def _record(self, path: str, certificate: Certificate, *, rotates: bool = False) -> None:
+    def record(self, path: str, certificate: Certificate, *, rotates: bool = False) -> None:
         if not any(one["path"] == path and one["fingerprint"] == certificate.fingerprint for one in self.certificates):
             self.certificates.append(
                 {"path": path, **certificate.summary(), "is_ca": bool(certificate.is_ca), "rotates": rotates}
@@ -72,13 +67,11 @@ class HostFiles:
         bundle = certificates.parse_bundle(data, path)
         self.findings += pem.placement_findings(data, path)
         for certificate in bundle.certificates:
-            self._record(path, certificate)
+            self.record(path, certificate)
         if bundle.certificates:  # an old CA that a rotation left in the bundle harms nothing
             newest = max(bundle.certificates, key=lambda one: one.not_after)
             rotate = {"expired": "Rotate the CA, by your distribution's procedure. cert_repair never replaces a CA."}
-            self.findings += verdict.with_fix(
-                verdict.judge([newest], replace(self._demands, usage="any"), path), rotate
-            )
+            self.findings += verdict.with_fix(verdict.judge([newest], replace(self.demands, usage="any"), path), rotate)
         key_path = Leaf(path, None, "any").key_path(path)
         if bundle.certificates and self._tree.exists(key_path):  # an external CA has none
             with self.noting_problems():
@@ -87,7 +80,7 @@ class HostFiles:
                 self.findings += verdict.judge_key(own, key_id, path, key_path)
         return bundle
 
-    def _own(self, findings: Sequence[Finding]) -> list[Finding]:
+    def without_ca_dates(self, findings: Sequence[Finding]) -> list[Finding]:
         """A CA's dates are reported once, on its file, and not again on each of its leaves."""
         reported = {
             one.code
@@ -100,10 +93,10 @@ class HostFiles:
         with self.noting_problems():
             data = self._tree.read(path)
             chain, trust = certificates.parse(data, path), self.authorities.get(leaf.authority or "")
-            self._record(path, chain[0], rotates=leaf.rotates)
+            self.record(path, chain[0], rotates=leaf.rotates)
             self._unanchored += [] if trust else [path]
             findings = verdict.judge(
-                chain, replace(self._demands, trust=trust, usage=leaf.usage, rotates=leaf.rotates), path
+                chain, replace(self.demands, trust=trust, usage=leaf.usage, rotates=leaf.rotates), path
             )
             fixes = dict.fromkeys(("expired", "expiring"), self._layout.procedure) if self._layout.procedure else {}
             if path.endswith("-current.pem"):
@@ -111,7 +104,9 @@ class HostFiles:
                     "expired": _REJOIN,
                     "expiring": "Its rotation is overdue: run the csr_approve role on this node.",
                 }
-            self.findings += pem.placement_findings(data, path) + verdict.with_fix(self._own(findings), fixes)
+            self.findings += pem.placement_findings(data, path) + verdict.with_fix(
+                self.without_ca_dates(findings), fixes
+            )
             with self.noting_problems():
                 key_path = key_path or leaf.key_path(path)
                 self.findings += check_key(chain[0], path, self._tree.read(key_path), key_path)
@@ -172,84 +167,7 @@ class HostFiles:
                     )
                 )
 
-    def _embedded_findings(self, path: str, selection: Selection) -> list[Finding]:
-        rotating = self._layout.rotating_client
-        if not (rotating and self._tree.exists(rotating) and selection.user.get("client-certificate-data")):
-            return []
-        message = f"It embeds a certificate that nothing renews, beside the rotating {rotating}."
-        return [
-            warning(
-                "embedded_certificate",
-                path,
-                message,
-                "Make it refer to that file, with cert_repair's kubeconfigs action.",
-            )
-        ]
-
-    def _read_kubeconfig(self, file: KubeconfigFile, path: str, *, is_in_use: bool) -> None:
-        config = model.parse(self._tree.read(path), path)
-        context = model.context_of(config, None)[1]
-        cluster = model.referenced(config, context, "cluster")
-        server, trust = model.server_of(cluster), credentials.trust_of(cluster, self._tree)
-        facts = {
-            "path": path,
-            "purpose": file.purpose,
-            "server": server.url,
-            "server_name": cluster.get("tls-server-name") or server.host,
-            "resolved": [] if file.purpose == OTHER else self.server.resolve(server.host),
-            "is_local": self.is_control_plane and self.server.is_own(server),
-            "trust": trust.pem if trust and file.purpose != OTHER else None,
-            "is_usable": False,
-        }
-        self.kubeconfigs.append(facts)
-        if not is_in_use:
-            return
-        selection = model.select(config)
-        anchors = None if file.purpose in (OTHER, BOOTSTRAP) else self.authorities.get("client")
-        demands = replace(self._demands, trust=anchors, rotates=self._layout.name == "openshift4")
-        findings, leaf = verify.check_files(selection, demands, self._tree)
-        pair = credentials.client_pair(selection.user) if leaf else None
-        if pair and any(one["path"] == pair[0].path for one in self.certificates):
-            judged = {one.code for one in self.findings if one.subject == pair[0].path}
-            self.findings += [
-                one for one in self._own(findings) if one.subject != pair[0].path or one.code not in judged
-            ]
-        else:
-            embedded = self._embedded_findings(path, selection) if file.purpose == NODE else []
-            self.findings += embedded + verdict.with_fix(
-                self._own(findings), {"expired": embedded[0].fix} if embedded else {}
-            )
-            if leaf and pair:
-                self._record(pair[0].subject, leaf)
-        facts["is_usable"] = not any(one.severity == "error" for one in findings)
-        self.selections[path] = selection
-
-    def _is_joining(self, files: Sequence[tuple[KubeconfigFile, str]]) -> bool:
-        """A bootstrapping kubelet writes its kubeconfig before it has the certificate that this names."""
-        rotating = self._layout.rotating_client
-        if not any(file.purpose == BOOTSTRAP for file, _path in files) or (rotating and self._tree.exists(rotating)):
-            return False
-        for path in (path for file, path in files if file.purpose == NODE):
-            try:
-                if model.select(model.parse(self._tree.read(path), path)).user.file("client-certificate") != rotating:
-                    return False
-            except Problem:
-                return False
-        return True
-
-    def _read_kubeconfigs(self, more: Sequence[str]) -> None:
-        files = [
-            (file, path)
-            for file in self._layout.kubeconfigs
-            for path in expand(self._tree, file.path, is_required=file.is_required and self.is_control_plane)
-        ]
-        idle = NODE if self._is_joining(files) else BOOTSTRAP  # a joined node's bootstrap token may well be spent
-        known = {path for _file, path in files}
-        for file, path in files + [(KubeconfigFile(path, BOOTSTRAP), path) for path in more if path not in known]:
-            with self.noting_problems():
-                self._read_kubeconfig(file, path, is_in_use=file.purpose != idle or path in more)
-
-    def read(self, more_kubeconfigs: Sequence[str] = ()) -> None:
+    def read(self) -> None:
         self._read_authorities()
         if self.is_control_plane:
             self._read_serving()
@@ -258,10 +176,8 @@ class HostFiles:
             for path in expand(self._tree, leaf.path, is_required=leaf.is_required and self.is_control_plane):
                 self._read_leaf(leaf, path)
         self._read_self_signed()
-        self._read_kubeconfigs(more_kubeconfigs)
         if self._unanchored:
             message = f"Their CA is not on this host, so these chains were not checked: {listed(self._unanchored, 3)}."
             self.findings.append(
                 unchecked("not_checked", "certificate chains", message, "Check them with cert_san_verify and ca_cert.")
             )
-        self.findings = list(dict.fromkeys(self.findings))

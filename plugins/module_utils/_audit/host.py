@@ -22,6 +22,7 @@ from .._pki.names import Endpoint
 from .._pki.verdict import Demands
 from .._pki.verify import fetch
 from .files import HostFiles
+from .kubeconfigs import HostKubeconfigs
 
 FORMAT = 1
 
@@ -70,20 +71,20 @@ def _service_name_findings(host: HostFiles) -> list[Finding]:
     return findings
 
 
-def _ask_own_server(host: HostFiles, route: Route, timeout: float) -> tuple[bool | None, list[str] | None]:
+def _ask_own_server(kubeconfigs: HostKubeconfigs, route: Route, timeout: float) -> tuple[bool | None, list[str] | None]:
     """Whether it is ready, and the service-account keys that it trusts, which only an administrator may read."""
     is_ready = None
-    for file in host.kubeconfigs:
+    for file in kubeconfigs.facts:
         if file["purpose"] in (_layouts.ADMIN, _layouts.COMPONENT) and file["is_usable"]:
             with suppress(Problem, KeyError, TypeError):
-                selection = host.selections[file["path"]]
+                selection = kubeconfigs.selections[file["path"]]
                 caller = Caller(route, credentials.load(selection, timeout), selection.user, timeout)
                 is_ready = caller.ask("/healthz")[0] == 200
                 return is_ready, sorted(key["kid"] for key in caller.ask("/openid/v1/jwks")[1]["keys"])
     return is_ready, None
 
 
-def _running_server(host: HostFiles, timeout: float) -> dict[str, Any]:
+def _running_server(host: HostFiles, kubeconfigs: HostKubeconfigs, timeout: float) -> dict[str, Any]:
     path, stored = host.serving[0]
     name = next((one for one in ("kubernetes", "localhost") if not stored[0].missing([one])), host.server.endpoint.host)
     route = Route(host.server.endpoint, name)
@@ -94,13 +95,13 @@ def _running_server(host: HostFiles, timeout: float) -> dict[str, Any]:
         host.findings.append(replace(failure.finding, message=message, fix="Start it; its log says why it stopped."))
         return {}
     host.findings += verdict.served_differs(path, "The running API server", stored[0].summary(), served)
-    is_ready, live = _ask_own_server(host, route, timeout)
+    is_ready, live = _ask_own_server(kubeconfigs, route, timeout)
     if host.service_accounts:
         host.service_accounts["live"] = live
     return {"served": served, "is_ready": is_ready}
 
 
-def _api_server(host: HostFiles, scope: Scope) -> dict[str, Any]:
+def _api_server(host: HostFiles, kubeconfigs: HostKubeconfigs, scope: Scope) -> dict[str, Any]:
     server = host.server
     host.findings += _service_name_findings(host) if host.serving else []
     address = server.config.advertised or server.config.bound or next(iter(server.addresses), None)
@@ -110,20 +111,24 @@ def _api_server(host: HostFiles, scope: Scope) -> dict[str, Any]:
         "serving": [{"path": path, "chain": "".join(one.pem for one in chain)} for path, chain in host.serving],
     }
     return facts | (
-        _running_server(host, scope.request_timeout) if host.serving and scope.live and server.tree == HOST else {}
+        _running_server(host, kubeconfigs, scope.request_timeout)
+        if host.serving and scope.live and server.tree == HOST
+        else {}
     )
 
 
 def audit(scope: Scope) -> tuple[dict[str, Any], list[Finding]]:
     server, findings = local_server(scope)
     host = HostFiles(server, Demands(time.time(), warn_days=scope.warn_days))
-    host.read(scope.kubeconfigs)
+    host.read()
+    kubeconfigs = HostKubeconfigs(host)
+    kubeconfigs.read(scope.kubeconfigs)
     if scope.ca_cert:
         with host.noting_problems():
             is_text = "-----BEGIN CERTIFICATE" in scope.ca_cert
             data = scope.ca_cert.encode() if is_text else server.tree.read(scope.ca_cert)
             host.authorities["cluster"] = certificates.parse_bundle(data, "ca_cert" if is_text else scope.ca_cert)
-    if not (host.authorities or host.certificates or host.kubeconfigs or host.findings):
+    if not (host.authorities or host.certificates or kubeconfigs.facts or host.findings):
         fix = "Before a host joins, give kubeconfigs or ca_cert (cert_preflight_kubeconfigs in the role). Else set layout or root."
         findings.append(unchecked("no_layout", scope.root, "No Kubernetes certificate or kubeconfig was found.", fix))
     values = {
@@ -133,7 +138,7 @@ def audit(scope: Scope) -> tuple[dict[str, Any], list[Finding]]:
         "is_live": scope.live and server.tree == HOST,
         "names": server.names,
         "addresses": server.addresses,
-        "api_server": _api_server(host, scope) if host.is_control_plane else None,
+        "api_server": _api_server(host, kubeconfigs, scope) if host.is_control_plane else None,
         "authorities": {
             role: {
                 "path": bundle.subject,
@@ -144,10 +149,10 @@ def audit(scope: Scope) -> tuple[dict[str, Any], list[Finding]]:
         },
         "service_accounts": host.service_accounts,
         "certificates": host.certificates,
-        "kubeconfigs": host.kubeconfigs,
+        "kubeconfigs": kubeconfigs.facts,
         "time": time.time() if server.tree == HOST else None,
     }
-    return values, findings + host.findings
+    return values, list(dict.fromkeys(findings + host.findings))
 
 
 def from_options(options: Mapping[str, Any]) -> Scope:

@@ -76,13 +76,16 @@ def _is_admin_server(address: str, masters: Mapping[str, Info]) -> bool:
     )
 
 
-def _common_endpoint(hosts: Mapping[str, Info], owners: Mapping[str, str]) -> Endpoint | None:
+def _common_endpoint(
+    hosts: Mapping[str, Info], masters: Mapping[str, Info], owners: Mapping[str, str]
+) -> Endpoint | None:
+    """The masters' word comes first. A node's counts only for a name that a master serves, since it may be a typo."""
+    leaves = [chain[0] for info in masters.values() for _path, chain in serving_chains(info)]
     for purposes in ((ADMIN,), (NODE, BOOTSTRAP)):
-        servers = Counter(
-            server_of(file) for info in hosts.values() for file in info["kubeconfigs"] if file["purpose"] in purposes
-        )
-        for server, _count in servers.most_common():
-            if not is_loopback(server.host) and canonical(server.host) not in owners:
+        files = (file for info in hosts.values() for file in info["kubeconfigs"] if file["purpose"] in purposes)
+        for server, _count in Counter(map(server_of, files)).most_common():
+            is_served = ADMIN in purposes or not leaves or not all(leaf.missing([server.host]) for leaf in leaves)
+            if is_served and not is_loopback(server.host) and canonical(server.host) not in owners:
                 return server
     return None
 
@@ -92,13 +95,5 @@ def survey(hosts: Mapping[str, Info], control_plane: Sequence[str] = (), endpoin
     masters = {host: info for host, info in read.items() if info["is_control_plane"]}
     expected = tuple(dict.fromkeys((*masters, *(host for host in control_plane if host not in read))))
     owners = _owners(masters, expected)
-    if endpoint:
-        return Topology(masters, expected, owners, parse_endpoint(endpoint, "the endpoint"))
-    # The masters' word comes first, so that one mistyped worker cannot name the endpoint.
-    has_admins = any(file["purpose"] == ADMIN for info in masters.values() for file in info["kubeconfigs"])
-    return Topology(
-        masters,
-        expected,
-        owners,
-        _common_endpoint(masters, owners) or (None if has_admins else _common_endpoint(read, owners)),
-    )
+    shared = parse_endpoint(endpoint, "the endpoint") if endpoint else _common_endpoint(read, masters, owners)
+    return Topology(masters, expected, owners, shared)

@@ -71,6 +71,17 @@ def _check_expansion(data: bytes, subject: str) -> None:
             raise _too_large(subject)
 
 
+def _bounded(document: Any, subject: str) -> Any:
+    level, values = [document], 0
+    for _depth in range(MAX_DEPTH + 1):
+        holders = (one.values() if isinstance(one, dict) else one for one in level if isinstance(one, (dict, list)))
+        level = [inner for holder in holders for inner in holder]
+        values += len(level)
+    if level or values > MAX_VALUES:
+        raise _too_large(subject)
+    return document
+
+
 def is_json(data: bytes) -> bool:
     try:
         json.loads(data)
@@ -82,7 +93,7 @@ def is_json(data: bytes) -> bool:
 def parse_all(data: bytes, subject: str) -> list[Any]:
     """Every document in the text, as JSON data in which no two places share an object."""
     if is_json(data):
-        return [json.loads(data)]
+        return [_bounded(json.loads(data), subject)]
     try:
         _check_expansion(data, subject)
         return list(json.loads(json.dumps([one for one in yaml.load_all(data, _dialect()[0]) if one is not None])))

@@ -99,7 +99,9 @@ def _entries(file: Entry, kind: str) -> dict[str, Entry]:
 def from_document(document: Mapping[str, Any], path: str) -> Kubeconfig:
     file = Entry(path, "", document)
     if file.get("kind") not in ("", "Config"):
-        raise file.invalid(f"It is a {file.get('kind')[:40]}, not a kubeconfig.", "Give a kubeconfig's path.")
+        raise file.invalid(
+            f"Its kind is {file.get('kind')[:40]!r}, not 'Config'.", "Correct that, or give a kubeconfig's path."
+        )
     if file.get("apiVersion") not in ("", "v1"):
         raise file.invalid("Its apiVersion is not v1, the only one that kubectl reads.", "Set apiVersion to v1.")
     return Kubeconfig(path, file.get("current-context"), *(_entries(file, kind) for kind in KINDS))

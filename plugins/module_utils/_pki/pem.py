@@ -59,7 +59,7 @@ def describe(data: bytes) -> str:
 def placement_findings(data: bytes, subject: str) -> list[Finding]:
     if not _MISPLACED_BEGIN.search(data):
         return []
-    message = "A byte order mark, indent or other text precedes a BEGIN line. Kubernetes skips such a block."
+    message = "A byte order mark, indent, lone CR or other text precedes a BEGIN line. Kubernetes skips such a block."
     return [
         warning("pem_format", subject, message, "Save it as plain ASCII, with each BEGIN at the start of its line.")
     ]

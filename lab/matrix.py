@@ -44,7 +44,9 @@ def main(chosen: list[str]) -> int:
         controller, host, kubernetes = rows[name]()
         print(f"== {name}", flush=True)
         settings = {"LAB_KUBERNETES": kubernetes, "LAB_HOST_PYTHON": str(host)}
-        suites = ["tests/versions"] + ([] if controller == here else ["tests/loopback", "tests/unit"])
+        suites = ["tests/versions"] + (
+            [] if controller == here else ["tests/faults/test_credentials.py", "tests/loopback", "tests/unit"]
+        )
         command = [str(here), "-m", "lab", "run", str(controller), "-m", "pytest", "-q", *suites]
         failed += [name] if subprocess.run(command, env=os.environ | settings, check=False).returncode else []
     print(f"failed: {', '.join(failed)}" if failed else "every row passed", flush=True)

@@ -1,6 +1,8 @@
 """Calls the modules' cores in this process, with the modules' own defaults."""
 
 import importlib
+import os
+import sys
 
 from ansible_collections.kubetrust.pki.plugins.module_utils._audit import host
 from ansible_collections.kubetrust.pki.plugins.module_utils._findings import Problem
@@ -8,6 +10,7 @@ from ansible_collections.kubetrust.pki.plugins.module_utils._kubeconfig import l
 from ansible_collections.kubetrust.pki.plugins.module_utils._pki import verify as certificate
 
 from lab import pki
+from lab.modules import ModuleRun
 
 _CORES = {
     "cert_san_verify": certificate.verify,
@@ -20,6 +23,9 @@ _CORES = {
 
 
 def call(name, **options):
+    if os.environ.get("LAB_HOST_PYTHON", sys.executable) != sys.executable:  # the matrix's older libraries
+        result = ModuleRun(name, options | {"_ansible_diff": True}).result()
+        return {key: value for key, value in result.items() if key not in ("invocation", "warnings", "msg", "failed")}
     arguments = importlib.import_module(f"ansible_collections.kubetrust.pki.plugins.modules.{name}").ARGUMENTS
     given = {key: str(value) if hasattr(value, "parts") else value for key, value in options.items()}
     try:

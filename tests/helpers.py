@@ -62,7 +62,10 @@ class Play:
         finally:
             self.process.kill()
         assert (self.process.returncode == 0) == succeeds, self.output
-        assert "DEPRECATION" not in self.output, self.output
+        # Ansible's own check of a role's arguments raises the first.
+        assert not re.search(r"DEPRECATION WARNING\]: (?!Using a mapping for `action`)|plugin load", self.output), (
+            self.output
+        )
         return self
 
     def count(self, host, column):

@@ -33,7 +33,7 @@ options:
     description: The name to send to O(endpoint) as SNI. The certificate must cover it.
     type: str
   names:
-    description: DNS names and IPs that it must cover. With neither this nor O(server_name), the host of O(endpoint).
+    description: DNS names and IPs that it must cover. With O(endpoint) alone, that one's host.
     type: list
     elements: str
     default: []

@@ -11,7 +11,7 @@ from ..module_utils._findings import listed, printable
 from ..module_utils._times import DAY, from_rfc3339
 
 _OPEN_ROWS = 25
-_TICKS = ((0, "now"), (7, "1 week"), (30, "30 days"), (90, "90 days"), (365, "1 year"), (3650, "10 years"))
+_TICKS = ((0, "now"), (7, "1 week"), (30, "30 days"), (365, "1 year"), (3650, "10 years"))
 _STYLE = """
 :root { color-scheme: light dark; --line: #8884; --dim: #777; --error: #c62828; --warning: #a85f00; --unchecked: #5c6bc0; --ok: #2e7d32 }
 @media (prefers-color-scheme: dark) { :root { --dim: #aaa; --error: #ff8a80; --warning: #ffb74d; --unchecked: #9fa8da; --ok: #81c784 } }
@@ -63,12 +63,8 @@ def _grid(report: Report) -> str:
     def urgency(host: str) -> tuple[bool, ...]:
         row = report["hosts"][host]
         states = set(row["checks"].values())
-        return (
-            "error" not in states,
-            "warning" not in states,
-            states <= {PASSED, NOT_APPLICABLE},
-            not row["is_control_plane"],
-        )
+        is_fine = states <= {PASSED, NOT_APPLICABLE}
+        return not row["is_control_plane"], "error" not in states, "warning" not in states, is_fine
 
     rows = []
     for host in sorted(report["hosts"], key=urgency):
@@ -106,7 +102,7 @@ def _timeline(report: Report) -> str:
             f'<td><div class="axis {tone}"><i style="width:{_position(days)}"></i></div></td></tr>'
         )
     axis = "".join(f'<span style="left:{_position(days)}">{label}</span>' for days, label in _TICKS)
-    head = f'<th style="width:38%">Certificate</th><th>Hosts</th><th style="width:16%">Expires</th><th style="width:32%"><div class="axis">{axis}</div></th>'
+    head = f'<th style="width:35%">Certificate</th><th>Hosts</th><th style="width:16%">Expires</th><th style="width:26%"><div class="axis">{axis}</div></th>'
     return _table(head, rows, "that expire later")
 
 

@@ -304,6 +304,13 @@ def test_an_intermediate_without_key_identifiers_is_a_good_cluster_ca(serve, tmp
     assert module("_api_ping", kubeconfig=path)["has_answered"]
 
 
+def test_an_endpoint_alone_must_cover_its_own_host(serve):
+    pair = leaf()
+    url = serve(pair.pem, pair.key_pem).url
+    assert codes(core.call("cert_san_verify", endpoint=url, ca_content=ROOT.pem)) == ["san_missing"]
+    assert codes(core.call("cert_san_verify", endpoint=url, ca_content=ROOT.pem, content=pair.pem)) == []
+
+
 def test_a_silent_port_times_out_and_a_plain_one_fails_tls(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         url = f"https://127.0.0.1:{silent.getsockname()[1]}"

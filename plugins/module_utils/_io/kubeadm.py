@@ -6,6 +6,7 @@ kubeadm never sees the real files: it would replace them in place, with no backu
 from __future__ import annotations
 
 import os
+import re
 import shutil
 import subprocess
 import tempfile
@@ -44,6 +45,10 @@ def _run(*arguments: str) -> str:
     return done.stdout
 
 
+def _version() -> str:
+    return _run("version", "--output=short").strip()
+
+
 @contextmanager
 def _scratch(name: str, authority: str, parent: str) -> Iterator[Path]:
     with tempfile.TemporaryDirectory(dir=parent) as folder:
@@ -62,14 +67,22 @@ def renew(certificate: bytes, key: bytes, authority: str, scratch: str) -> tuple
     with _scratch("front-proxy-ca", authority, scratch) as folder:
         (folder / "front-proxy-client.crt").write_bytes(certificate)
         (folder / "front-proxy-client.key").write_bytes(key)
-        _run("certs", "renew", "front-proxy-client", f"--cert-dir={folder}", f"--kubeconfig={folder}/none")
+        is_old = tuple(map(int, re.findall(r"\d+", _version())[:2])) < (1, 20)
+        _run(
+            *(["alpha"] if is_old else []),
+            "certs",
+            "renew",
+            "front-proxy-client",
+            f"--cert-dir={folder}",
+            f"--kubeconfig={folder}/none",
+        )
         return _pair(folder, "front-proxy-client")
 
 
 def issue_for_apiserver(
     names: Sequence[str], authority: str, scratch: str, flags: dict[str, str | None]
 ) -> tuple[bytes, bytes]:
-    version = _run("version", "--output=short").strip()  # without one, kubeadm asks the internet
+    version = _version()  # without one, kubeadm asks the internet
     with _scratch("ca", authority, scratch) as folder:
         given = [f"--{flag}={value}" for flag, value in flags.items() if value]
         _run(

@@ -98,7 +98,8 @@ def verify(options: Mapping[str, Any]) -> tuple[dict[str, Any], list[Finding]]:
     if options["endpoint"]:
         endpoint = parse_endpoint(options["endpoint"], "endpoint")
         route = Route(endpoint, options["server_name"] or endpoint.host, proxies.choose(endpoint, "", os.environ))
-        names = names or [endpoint.host]
+        if not names and not options["path"] and options["content"] is None:
+            names = [endpoint.host]
     elif not options["path"] and options["content"] is None:
         raise problem("invalid_input", "path", "No certificate is named.", "Give path, content or endpoint.")
     while True:

@@ -25,9 +25,9 @@ ROUNDS = 3
 
 @contextlib.contextmanager
 def fast_cluster() -> Iterator[Cluster]:
-    with Cluster("bench", masters=1, workers=0) as cluster:
+    with Cluster("bench", workers=0) as cluster:
         cluster.signer.systemctl("stop", "kube-controller-manager")
-        cluster.start_signer("--kube-api-qps=2000", "--kube-api-burst=2000", controllers="csrsigning")
+        cluster.start_signer("--kube-api-qps=2000", "--kube-api-burst=2000")
         _module(cluster, 1)  # waits out the signer's start
         yield cluster
 

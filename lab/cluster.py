@@ -138,10 +138,9 @@ class Cluster:
         api = self.direct_api(master)
         wait_for(lambda: api.answers("/readyz"), f"the API server on {master.name} (see {master.logs})")
 
-    def start_signer(
-        self, *flags: str, controllers: str = "csrsigning,csrapproving,nodelifecycle,serviceaccount"
-    ) -> None:
+    def start_signer(self, *flags: str) -> None:
         manifest = "/etc/kubernetes/manifests/kube-controller-manager.yaml"
+        controllers = "csrsigning,csrapproving,nodelifecycle,serviceaccount"
         controllers += ",serviceaccount-token" if self.minor < 24 else ""  # the others' credentials came from it
         self.signer.write(
             manifest, self.signer.path(manifest).read_text().replace("*,bootstrapsigner,tokencleaner", controllers)

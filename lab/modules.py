@@ -45,6 +45,8 @@ class ModuleRun:
         text = self._output.read()
         self._output.close()
         try:
-            return {"failed": False} | dict(json.loads(text.strip().splitlines()[-1]))
+            printed = json.loads(text.strip().splitlines()[-1])
+            # Ansible's controller takes its own keys out, among them the values that it is to mask.
+            return {"failed": False} | {key: value for key, value in printed.items() if not key.startswith("_ansible")}
         except (ValueError, IndexError):
             raise LabError(f"the module crashed:\n{text}") from None

@@ -8,6 +8,7 @@ from .objects import CLIENT, DEFAULT_LEASE_SECONDS, Csr, Lease, Node
 from .request import NamedNode
 
 _STATUS_PERIOD = 10  # a kubelet corrects a wrong status within this many seconds
+_SERVING_CSR_DELAY = 0.5
 _FIRST_RETRY, _SLOWEST_RETRY = 0.05, 5.0
 
 
@@ -79,6 +80,8 @@ class Evidence:
             self.forget_proof()
         if before and (not node or node.uid != before.uid):
             self.moved_at = None
+        if node and not before and not is_baseline:
+            self.proof.retry_at = now + _SERVING_CSR_DELAY  # its serving CSR, if it makes one, is about to come
         if is_baseline:
             self.quiet_since = now
         elif node and not self.lease and node.heartbeat and node.heartbeat != (before and before.heartbeat):

@@ -140,7 +140,8 @@ def _state(status: Raw) -> tuple[str, str]:
     return "pending", ""
 
 
-def parse_csr(raw: Raw, node: str) -> Csr:
+def parse_csr(raw: Raw, node: str, known: SigningRequest | None = None) -> Csr:
+    """A CSR's spec never changes, so a `known` request spares the signature check."""
     metadata, spec = raw["metadata"], raw["spec"]
     state, remark = _state(raw.get("status") or {})
     return Csr(
@@ -154,7 +155,7 @@ def parse_csr(raw: Raw, node: str) -> Csr:
         username=spec.get("username") or "",
         groups=tuple(spec.get("groups") or ()),
         usages=frozenset(spec.get("usages") or ()),
-        request=_signing_request(spec, node),
+        request=known or _signing_request(spec, node),
         state=state,
         remark=remark,
         raw=raw if state == "pending" else None,

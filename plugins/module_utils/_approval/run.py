@@ -28,6 +28,7 @@ T = TypeVar("T")
 _FEW_NODES = 4  # up to this many get watches of their own, sparing the read of every Node
 _WRITERS, _PROVERS = 8, 16
 _TICK = 0.05
+_CROWD = 20
 _FULL_REVIEW = 5.0
 _SETTLE = 0.15  # for a new watch's backlog to arrive
 _PULSE_POLL, _LONGEST_PULSE_GAP = 1.0, 4.0
@@ -53,6 +54,7 @@ class Call:
             Workers(_PROVERS),
         )
         self._followers: list[Follower] = []
+        self._requests: dict[str, tuple[str, objects.SigningRequest | None]] = {}
         self._findings: list[Finding] = []
         self._proof = settings.serving_proof
         self._is_prepared = self._has_judged = self._is_polling = False
@@ -69,9 +71,12 @@ class Call:
         workers.submit(job).add_done_callback(lambda future: self._inbox.put(lambda: then(future.result())))
 
     def _parse_csr(self, raw: Raw) -> tuple[tuple[str, str], Csr] | None:
-        node = objects.claimed_node(raw)
+        uid = raw["metadata"]["uid"]
+        node, known = self._requests.get(uid) or (objects.claimed_node(raw), None)
         if node is not None and node in self._fleet.evidence:
-            return (node, raw["metadata"]["uid"]), objects.parse_csr(raw, node)
+            csr = objects.parse_csr(raw, node, known)
+            self._requests[uid] = (node, csr.request)
+            return (node, uid), csr
         if node and node not in self._fleet.other_requestors:
             self._inbox.put(partial(self._fleet.other_requestors.add, node))
         return None
@@ -222,6 +227,8 @@ class Call:
     def _drain_inbox(self) -> None:
         with suppress(queue.Empty):
             self._inbox.get(timeout=_TICK)()
+            if len(self._fleet.unfinished) > _CROWD:
+                time.sleep(_TICK)  # judging events in batches costs far less than waking for each
             for _item in range(self._inbox.qsize()):
                 self._inbox.get_nowait()()
 

@@ -48,7 +48,7 @@ demo: $(READY)
 	@if $(LAB) install; then $(LAB) run python -m lab.demo; else python -m lab.demo --without-lab && [ -z "$$CI" ]; fi
 
 bench: $(READY)
-	$(BIN)/pip install --quiet --no-deps --upgrade --target build/baseline ansible==12.3.0
+	test -d build/baseline || $(BIN)/pip install --quiet --no-deps --target build/baseline ansible==12.3.0
 	$(LAB) run python -m bench $(ONLY)
 
 matrix: $(READY)

@@ -27,7 +27,8 @@ ROUNDS = 3
 def fast_cluster() -> Iterator[Cluster]:
     with Cluster("bench", workers=0) as cluster:
         cluster.signer.systemctl("stop", "kube-controller-manager")
-        cluster.start_signer("--kube-api-qps=2000", "--kube-api-burst=2000")
+        # The grace period is for the slowed Leases of the largest fleets.
+        cluster.start_signer("--kube-api-qps=2000", "--kube-api-burst=2000", "--node-monitor-grace-period=1h")
         _module(cluster, 1)  # waits out the signer's start
         yield cluster
 

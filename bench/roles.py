@@ -18,8 +18,11 @@ from lab.modules import ModuleRun
 from lab.simulated import Kubelets
 
 
-def _time(playbook: str | Path, inventory: Path, *arguments: str, **variables: Any) -> float:
-    began, env = time.time(), {"ANSIBLE_COLLECTIONS_PATH": f"{plays.COLLECTIONS}:{BUILD}/baseline"}
+def _time(playbook: str | Path, inventory: Path, *arguments: str, pipelining: bool = True, **variables: Any) -> float:
+    began, env = (
+        time.time(),
+        {"ANSIBLE_COLLECTIONS_PATH": f"{plays.COLLECTIONS}:{BUILD}/baseline", "ANSIBLE_PIPELINING": str(pipelining)},
+    )
     play = plays.start_playbook(playbook, inventory, *arguments, variables=variables, env=env)
     output = play.communicate(timeout=1800)[0]
     if play.returncode:
@@ -34,14 +37,18 @@ def preflight() -> None:
         task = {"community.crypto.x509_certificate_info": {"path": "{{ item }}"}, "loop": paths}
         loop = cluster.folder / "loop.yml"
         loop.write_text(json.dumps([{"hosts": "m1", "gather_facts": False, "tasks": [task]}]))
-        rounds = [
-            (_time(loop, inventory), _time("kubetrust.pki.preflight", inventory, "--limit=m1"))
-            for _ in range(2 * ROUNDS - 1)
-        ]
-        theirs, ours = (statistics.median(column) for column in zip(*rounds))
-        print(
-            f"one master: x509_certificate_info on {len(paths)} files {theirs:.1f} s, preflight {ours:.1f} s, ratio {ours / theirs:.2f} (target 0.5)"
-        )
+        for pipelining in (False, True):
+            runs = ((str(loop),), ("kubetrust.pki.preflight", "--limit=m1"))
+            rounds = [
+                [_time(run[0], inventory, *run[1:], pipelining=pipelining) for run in runs]
+                for _ in range(2 * ROUNDS - 1)
+            ]
+            theirs, ours = (statistics.median(column) for column in zip(*rounds))
+            print(
+                f"one master, pipelining {'on' if pipelining else 'off'}: x509_certificate_info on {len(paths)} files {theirs:.1f} s,",
+                end=" ",
+            )
+            print(f"preflight {ours:.1f} s, ratio {ours / theirs:.2f} (target 0.5)")
 
         cluster.start_kubelet("w1")
         ModuleRun("csr_approve_wait", {"kubeconfig": cluster.admin_kubeconfig, "nodes": ["w1"]}).result()

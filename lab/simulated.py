@@ -26,8 +26,8 @@ _RANGE = ipaddress.ip_network("198.18.0.0/16")  # reserved for benchmarks, and l
 _IMAGES = [
     {
         "names": [
-            f"images.lab.test/app-{n}@sha256:{hashlib.sha256(bytes([n])).hexdigest()}",
-            f"images.lab.test/app-{n}:v1",
+            f"images.lab.test/platform/production/app-{n}@sha256:{hashlib.sha256(bytes([n])).hexdigest()}",
+            f"images.lab.test/platform/production/app-{n}:v1",
         ],
         "sizeBytes": n,
     }

@@ -1,10 +1,10 @@
 ---
 requires_ansible: ">=2.16.0"
 plugin_routing:
-  # Without an action named, ansible-core 2.16 looks for one under the part of the name before its underscore, and warns.
   modules:
-    _api_paths:
-      action_plugin: ansible.legacy.normal
+    _host_audit:
+      action_plugin: kubetrust.pki.cluster_pki_info
+    # With no action named, ansible-core 2.16 looks for one under the part of the name before its underscore, and warns.
     _pki_repair:
       action_plugin: ansible.legacy.normal
 action_groups:

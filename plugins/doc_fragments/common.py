@@ -67,3 +67,38 @@ options:
 notes:
   - The server's certificate is always verified. A kubeconfig with C(insecure-skip-tls-verify) or without credentials is refused.
 """
+
+    AUDIT = r"""
+options:
+  layout:
+    description: Where the files are.
+    type: str
+    choices: [auto, kubeadm, kubespray, openshift3, openshift4, k3s, rke2]
+    default: auto
+  root:
+    description: A folder that holds a copy of a host's files, for hosts whose Python is too old. No server is then asked.
+    type: path
+    default: /
+  live:
+    description: Whether to ask this host's own API server.
+    type: bool
+    default: true
+  warn_days:
+    description: Warn of certificates that expire within this many days. One that rotates by itself warns only when overdue.
+    type: float
+    default: 30
+  kubeconfigs:
+    description: Further kubeconfigs to check, such as the one that a new host will bootstrap with.
+    type: list
+    elements: path
+    default: []
+  ca_cert:
+    description: The cluster's CA as a path or PEM text, for a host that does not have it in its layout yet.
+    type: str
+  service_cidr:
+    description: The service range, where the API server's configuration does not show it.
+    type: str
+  cluster_domain:
+    description: The cluster's DNS domain, where the API server's configuration does not show it.
+    type: str
+"""

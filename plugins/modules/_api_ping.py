@@ -24,7 +24,7 @@ from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils import _edge
 from ..module_utils._approval.approve import ping
-from ..module_utils._connection_options import CONNECTION
+from ..module_utils._options import CONNECTION
 
 
 def main() -> None:

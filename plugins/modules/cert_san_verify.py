@@ -98,7 +98,7 @@ findings:
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils import _edge
-from ..module_utils._connection_options import REQUEST_TIMEOUT
+from ..module_utils._options import REQUEST_TIMEOUT
 from ..module_utils._pki.verify import verify
 
 ARGUMENTS = {

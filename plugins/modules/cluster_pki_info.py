@@ -17,40 +17,9 @@ author: kubetrust.pki maintainers (@kubetrust)
 requirements: [cryptography >= 3.4.8, PyYAML]
 extends_documentation_fragment:
   - kubetrust.pki.common
+  - kubetrust.pki.common.audit
   - kubetrust.pki.common.read_only
   - kubetrust.pki.common.request_timeout
-options:
-  layout:
-    description: Where the files are.
-    type: str
-    choices: [auto, kubeadm, kubespray, openshift3, openshift4, k3s, rke2]
-    default: auto
-  root:
-    description: A folder that holds a copy of a host's files, for hosts whose Python is too old. No server is then asked.
-    type: path
-    default: /
-  live:
-    description: Whether to ask this host's own API server.
-    type: bool
-    default: true
-  warn_days:
-    description: Warn of certificates that expire within this many days. One that rotates by itself warns only when overdue.
-    type: float
-    default: 30
-  kubeconfigs:
-    description: Further kubeconfigs to check, such as the one that a new host will bootstrap with.
-    type: list
-    elements: path
-    default: []
-  ca_cert:
-    description: The cluster's CA as a path or PEM text, for a host that does not have it in its layout yet.
-    type: str
-  service_cidr:
-    description: The service range, where the API server's configuration does not show it.
-    type: str
-  cluster_domain:
-    description: The cluster's DNS domain, where the API server's configuration does not show it.
-    type: str
 """
 
 EXAMPLES = r"""
@@ -101,20 +70,9 @@ from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils import _edge
 from ..module_utils._audit.host import audit, from_options
-from ..module_utils._connection_options import REQUEST_TIMEOUT
-from ..module_utils._layouts import LAYOUTS
+from ..module_utils._options import AUDIT
 
-ARGUMENTS = {
-    "layout": {"choices": ["auto", *LAYOUTS], "default": "auto"},
-    "root": {"type": "path", "default": "/"},
-    "live": {"type": "bool", "default": True},
-    "warn_days": {"type": "float", "default": 30},
-    "kubeconfigs": {"type": "list", "elements": "path", "default": []},
-    "ca_cert": {"type": "str"},
-    "service_cidr": {"type": "str"},
-    "cluster_domain": {"type": "str"},
-    **REQUEST_TIMEOUT,
-}
+ARGUMENTS = AUDIT
 
 
 def main() -> None:

@@ -143,7 +143,7 @@ from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils import _edge
 from ..module_utils._approval.approve import approve_and_wait
-from ..module_utils._connection_options import CONNECTION
+from ..module_utils._options import CONNECTION
 
 OPENSHIFT_BOOTSTRAPPERS = [
     "system:serviceaccount:openshift-machine-config-operator:node-bootstrapper",

@@ -72,8 +72,8 @@ findings:
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils import _edge
-from ..module_utils._connection_options import REQUEST_TIMEOUT
 from ..module_utils._kubeconfig.verify import verify
+from ..module_utils._options import REQUEST_TIMEOUT
 
 ARGUMENTS = {
     "path": {"type": "path", "required": True},

@@ -104,10 +104,13 @@ def test_renew_with_the_api_down_lists_the_restarts(cluster):
         m1, "/etc/kubernetes/admin.conf", faults.expired_client(cluster, "kubernetes-admin", "kubeadm:cluster-admins")
     )
     authority = m1.path(f"{PKI}/ca.crt").read_bytes()
+    unasked = {"cert_repair_extra_names": ["new.example.test"]}  # a fault that stays is no reason to roll back
     assert preflight(cluster, "--limit=m1", succeeds=False).found == {("m1", "expired")}
     for master in cluster.masters:
         master.systemctl("stop", "kube-apiserver")
-    output = repair(cluster, "--limit=m1", cert_repair_actions=["renew"], cert_repair_restart_tasks="").output
+    output = repair(
+        cluster, "--limit=m1", cert_repair_actions=["renew"], cert_repair_restart_tasks="", **unasked
+    ).output
     assert "one master at a time: etcd, kube-apiserver" in output and m1.path(f"{PKI}/ca.crt").read_bytes() == authority
     cluster.start_apiservers(*cluster.masters)
     assert preflight(cluster, "--limit=m1", succeeds=True).found == set()

@@ -20,7 +20,7 @@ OUTSIDE_WORLD = {"os", "socket", "ssl", "subprocess", "time", "threading", "http
 
 
 def layer(path):
-    if path.stem in ("_edge", "_connection_options"):
+    if path.stem in ("_edge", "_options"):
         return EDGE
     return IO if path.parent.name == "_io" else WORKFLOW if path.stem in WORKFLOWS.get(path.parent.name, ()) else RULES
 

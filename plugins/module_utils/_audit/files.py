@@ -87,7 +87,7 @@ class HostFiles:
             for one in self.findings
             if any(one.subject == bundle.subject for bundle in self.authorities.values())
         }
-        return [one for one in findings if not (one.message.startswith("Its issuer") and one.code in reported)]
+        return [one for one in findings if not (verdict.is_about_issuer(one) and one.code in reported)]
 
     def _read_leaf(self, leaf: Leaf, path: str, key_path: str | None = None) -> list[Certificate]:
         with self.noting_problems():

@@ -13,6 +13,7 @@ from .._kubeconfig import model, sources, verify
 from .._kubeconfig.model import Entry, Selection
 from .._layouts import ADMIN, BOOTSTRAP, COMPONENT, NODE
 from .._pki.names import parse_endpoint
+from .host import audit, from_options
 from .topology import OWN, SHARED
 
 _PREFERENCE = (NODE, BOOTSTRAP, COMPONENT, ADMIN)
@@ -24,18 +25,18 @@ def _without_credentials(authority: Mapping[str, Any], endpoint: str) -> Selecti
     return Selection("", Entry(authority["path"], "the CA", cluster), Entry("", "", {}))
 
 
-def probe_all(options: Mapping[str, Any]) -> tuple[dict[str, Any], list[Finding]]:
+def _probe_all(info: Mapping[str, Any], options: Mapping[str, Any]) -> tuple[dict[str, Any], list[Finding]]:
     timeout, endpoint = options["request_timeout"], options["endpoint"]
     attempts: list[Attempt] = []
     findings = []
-    usable = [file for file in options["kubeconfigs"] if file["is_usable"] and file["purpose"] in _PREFERENCE]
+    usable = [file for file in info["kubeconfigs"] if file["is_usable"] and file["purpose"] in _PREFERENCE]
     for file in sorted(usable, key=lambda file: _PREFERENCE.index(file["purpose"])):
         try:
             selection = model.select(sources.read(file["path"]))
             attempts.append((OWN, selection, credentials.load(selection, 3 * timeout)))
         except Problem as failure:
             findings.append(failure.finding)
-    authority = options["authorities"].get("cluster")
+    authority = info["authorities"].get("cluster")
     first = (
         attempts[0][1:]
         if attempts
@@ -63,3 +64,9 @@ def probe_all(options: Mapping[str, Any]) -> tuple[dict[str, Any], list[Finding]
         for (target, selection, _loaded), probe in zip(attempts, probes)
     ]
     return {"probes": results}, findings
+
+
+def audit_or_probe(options: Mapping[str, Any]) -> tuple[dict[str, Any], list[Finding]]:
+    if options["masters"] is None:
+        return audit(from_options(options))
+    return _probe_all(audit(from_options({**options, "live": False}))[0], options)

@@ -12,6 +12,7 @@ from .certificates import Bundle, Certificate
 from .names import as_ip, canonical
 
 _LATEST_ROTATION = 0.9  # a kubelet renews at 70 to 90% of its certificate's life
+_ISSUER = "Its issuer"
 _RENEW = "Renew it (cert_repair's renew action does so on kubeadm), then restart what uses it."
 _FIXES = {
     "expired": _RENEW,
@@ -58,7 +59,7 @@ def _as_finding(fault: chains.Fault, leaf: Certificate, subject: str) -> Finding
     if fault.certificate == leaf:
         return error(fault.code, subject, f"It {fault.reason}.", _FIXES[fault.code])
     fix = _FIXES[fault.code] if fault.code == "not_yet_valid" else "Reissue that CA, or use a chain that avoids it."
-    return error(fault.code, subject, f"Its issuer {fault.certificate.subject} {fault.reason}.", fix)
+    return error(fault.code, subject, f"{_ISSUER} {fault.certificate.subject} {fault.reason}.", fix)
 
 
 def _no_path(chain: Sequence[Certificate], trust: Bundle, subject: str) -> Finding:
@@ -84,7 +85,7 @@ def _expiring(path: Sequence[Certificate], demands: Demands, subject: str) -> It
         on_schedule = demands.rotates and left > life * (1 - _LATEST_ROTATION)
         severity = ERROR if left < demands.min_days * DAY else WARNING
         if left >= 0 and (severity == ERROR or (left < demands.warn_days * DAY and not on_schedule)):
-            who = f"Its issuer {certificate.subject}" if index else "It"
+            who = f"{_ISSUER} {certificate.subject}" if index else "It"
             message = f"{who} expires on {rfc3339(certificate.not_after)}, in {span(left)}."
             fix = "Plan the CA's rotation, by your distribution's procedure." if certificate.is_ca else _RENEW
             yield Finding("expiring", severity, subject, message, fix)
@@ -104,6 +105,10 @@ def judge(chain: Sequence[Certificate], demands: Demands, subject: str) -> list[
     # Go parses all that a peer sends, whether the path needs it or not.
     faults += [chains.Fault("untrusted", one, one.defect) for one in chain if one.defect and one not in path]
     return findings + [_as_finding(fault, leaf, subject) for fault in faults] + list(_expiring(path, demands, subject))
+
+
+def is_about_issuer(finding: Finding) -> bool:
+    return finding.message.startswith(_ISSUER)
 
 
 def judge_key(leaf: Certificate, key_id: str, subject: str, key_subject: str) -> list[Finding]:

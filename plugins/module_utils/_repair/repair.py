@@ -9,11 +9,11 @@ from typing import Any
 
 from .._audit import drift, topology
 from .._audit.host import Scope, audit, local_server
-from .._findings import Finding, error, errors_in, listed, warning
+from .._findings import ERROR, UNCHECKED, Finding, error, errors_in, listed, warning
 from .._io.files import HOST
 from .._io.journal import WRITING, WRITTEN, Journal, Record
 from .._layouts import API_SERVER
-from .._pki import names
+from .._pki import names, verdict
 from . import plan
 from .plan import Situation, Step
 from .steps import Hands
@@ -73,13 +73,14 @@ class Repair:
         return {"steps": lines, "restart": restart, "by_hand": [finding.as_dict() for finding in by_hand]}, []
 
     def apply(self) -> Outcome:
-        info, findings = audit(self._scope)
+        info, findings = self._examine()
         steps, unfinished = self._plan(info)[0], self._journal.read()
         tolerated = [[one.code, one.subject] for one in errors_in(findings)]
         record = unfinished or Record(
             self._journal.new_backup(), tolerated=tolerated, was_ready=bool((info["api_server"] or {}).get("is_ready"))
         )
         mended = [[finding.code, finding.subject] for step in steps for finding in step.mends]
+        mended += [["served_differs", step.path] for step in steps]
         record = self._journal.save(
             replace(record, phase=WRITING, restart=_restarts(steps, unfinished), mended=record.mended + mended)
         )
@@ -95,60 +96,43 @@ class Repair:
         advice = [_keep_names(step, self._server.layout.name) for step in steps if step.action == plan.APISERVER_SANS]
         return {"changed": True, "restart": record.restart, "backup": record.backup}, advice
 
-    def _faults(self, record: Record) -> list[Finding]:
+    def _examine(self) -> Outcome:
+        """The preflight's checks, as far as one host can make them by itself."""
         info, findings = audit(self._scope)
-        alone, server = {"this host": info}, info["api_server"] or {}
+        alone = {"this host": info}
         found = topology.survey(alone, endpoint=self._options["endpoint"] or None)
-        findings += [finding for _host, finding in drift.compare(alone, found, self._options["extra_names"])]
-        awaits_restart = API_SERVER in record.restart and not self._options["restarted"]
-        faults = [
-            one
-            for one in findings
-            if one.severity != "unchecked"
-            and (
-                [one.code, one.subject] in record.mended
-                or (errors_in([one]) and [one.code, one.subject] not in record.tolerated)
-            )
-            and not (
-                awaits_restart
-                and one.code in ("sa_key_mismatch", "served_differs")
-                and "running" in one.message.lower()
-            )
-            # Expired etcd certificates keep a server down until enough masters are mended.
-            and not (one.code in _DOWN and not record.was_ready)
-            and not (one.code == "expiring" and one.message.startswith("Its issuer"))
-        ]
-        accounts, expected = info["service_accounts"], set(self._expected_keys())
-        if (
-            not awaits_restart
-            and API_SERVER in record.restart
-            and accounts
-            and accounts["live"] is not None
-            and not expected <= set(accounts["live"])
-        ):
-            faults.append(
-                error(
-                    "sa_key_mismatch",
-                    accounts["path"],
-                    "The API server has not loaded the new keys.",
-                    "Check that the restart tasks restart it.",
-                )
-            )
-        if record.was_ready and not server.get("is_ready"):
-            faults.append(
-                error("repair_failed", API_SERVER, "It was healthy before the repair, and is not now.", "Read its log.")
-            )
-        return faults
+        compared = drift.compare(alone, found, self._options["extra_names"])
+        return info, findings + [finding for _host, finding in compared if finding.code != "sa_key_mismatch"]
 
-    def _expected_keys(self) -> list[str]:
-        is_asked = plan.SERVICE_ACCOUNT_KEYS in self._options["actions"]
-        return list(plan.signer_keys(self._options["signers"])) if is_asked else []
+    def _unloaded_keys(self, accounts: Mapping[str, Any]) -> list[Finding]:
+        is_due = self._options["restarted"] and plan.SERVICE_ACCOUNT_KEYS in self._options["actions"]
+        if not is_due or accounts.get("live") is None or set(accounts["trusted"]) <= set(accounts["live"]):
+            return []
+        message = "The API server has not loaded the new keys."
+        return [error("sa_key_mismatch", accounts["path"], message, "Check that the restart tasks restart it.")]
+
+    def _faults(self, record: Record) -> list[Finding]:
+        def counts(finding: Finding) -> bool:
+            if finding.code in _DOWN:  # expired etcd certificates keep a server down until enough masters are mended
+                return record.was_ready
+            if [finding.code, finding.subject] in record.mended:
+                return finding.severity != UNCHECKED and not verdict.is_about_issuer(finding)
+            return finding.severity == ERROR and [finding.code, finding.subject] not in record.tolerated
+
+        info, findings = self._examine()
+        faults = list(filter(counts, findings))
+        if API_SERVER in record.restart:
+            faults += self._unloaded_keys(info["service_accounts"])
+        if record.was_ready and not (info["api_server"] or {}).get("is_ready"):
+            message = "It was healthy before the repair, and is not now."
+            faults.append(error("repair_failed", API_SERVER, message, "Read its log."))
+        return faults
 
     def verify(self) -> Outcome:
         record, deadline = self._journal.read(), time.monotonic() + self._options["wait_timeout"]
         while record and (faults := self._faults(record)):
             if time.monotonic() > deadline:
-                return {}, [replace(fault, severity="error") for fault in faults]
+                return {}, [replace(fault, severity=ERROR) for fault in faults]
             time.sleep(1)
         if record:
             self._journal.close()

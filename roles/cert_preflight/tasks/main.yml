@@ -4,7 +4,7 @@
   vars:
     __kubetrust_is_role: true
   module_defaults:
-    kubetrust.pki.cluster_pki_info:
+    kubetrust.pki._host_audit:
       layout: "{{ cert_preflight_layout }}"
       live: "{{ cert_preflight_live }}"
       warn_days: "{{ cert_preflight_warn_days }}"
@@ -15,7 +15,7 @@
       settings: "{{ __cert_preflight_settings }}"
   block:
     - name: Read each host's certificates and kubeconfigs
-      kubetrust.pki.cluster_pki_info:
+      kubetrust.pki._host_audit:
         root: "{{ cert_preflight_root }}"
         kubeconfigs: "{{ cert_preflight_kubeconfigs }}"
         ca_cert: "{{ cert_preflight_ca_cert | default(omit) }}"
@@ -29,7 +29,7 @@
       register: __cert_preflight_absent
 
     - name: Read those masters too # noqa: run-once[task]
-      kubetrust.pki.cluster_pki_info:
+      kubetrust.pki._host_audit:
         root: "{{ hostvars[__cert_preflight_master].cert_preflight_root | default('/') }}"
       loop: "{{ __cert_preflight_absent.hosts }}"
       loop_control:
@@ -46,14 +46,12 @@
       register: __cert_preflight_survey
 
     - name: Try each way to the API
-      kubetrust.pki._api_paths:
-        kubeconfigs: "{{ __cert_preflight_info.kubeconfigs }}"
-        authorities: "{{ __cert_preflight_info.authorities }}"
+      kubetrust.pki._host_audit:
+        kubeconfigs: "{{ cert_preflight_kubeconfigs }}"
+        ca_cert: "{{ cert_preflight_ca_cert | default(omit) }}"
         endpoint: "{{ __cert_preflight_survey.endpoint }}"
         masters: "{{ __cert_preflight_survey.masters }}"
-        request_timeout: "{{ cert_preflight_request_timeout }}"
       when: __cert_preflight_info.is_live | default(false)
-      ignore_unreachable: true
       failed_when: false
       register: __cert_preflight_probes
 

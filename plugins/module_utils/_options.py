@@ -1,10 +1,12 @@
-"""The argument spec of the `connection` docs fragment."""
+"""The argument specs of the shared docs fragments."""
 
 from __future__ import annotations
 
 from typing import Any
 
 from ansible.module_utils.basic import env_fallback
+
+from ._layouts import LAYOUTS
 
 REQUEST_TIMEOUT: dict[str, Any] = {"request_timeout": {"type": "float", "default": 10}}
 
@@ -22,5 +24,17 @@ CONNECTION: dict[str, Any] = {
     "client_cert": _from_environment("path", "CERT_FILE", "CLIENT_CERT"),
     "client_key": _from_environment("path", "KEY_FILE", "CLIENT_KEY", no_log=False),
     "proxy": _from_environment("str", "PROXY"),
+    **REQUEST_TIMEOUT,
+}
+
+AUDIT: dict[str, Any] = {
+    "layout": {"choices": ["auto", *LAYOUTS], "default": "auto"},
+    "root": {"type": "path", "default": "/"},
+    "live": {"type": "bool", "default": True},
+    "warn_days": {"type": "float", "default": 30},
+    "kubeconfigs": {"type": "list", "elements": "path", "default": []},
+    "ca_cert": {"type": "str"},
+    "service_cidr": {"type": "str"},
+    "cluster_domain": {"type": "str"},
     **REQUEST_TIMEOUT,
 }

@@ -22,7 +22,7 @@ def test_install_play_with_become_limit_check_and_other_inventory_names(cluster)
     inventory = plays.inventory(cluster, suffix=".inventory.test")
     # If become reached the controller, this would fail its task.
     hostile = {"ANSIBLE_BECOME_ALLOW_SAME_USER": "1", "ANSIBLE_BECOME_EXE": "/usr/local/bin/lab-sudo"}
-    for host in cluster.workers:
+    for host in cluster.hosts.values():
         host.write("/usr/local/bin/lab-sudo", '#!/bin/sh\nwhile [ "$1" != /bin/sh ]; do shift; done\nexec "$@"\n')
         host.path("/usr/local/bin/lab-sudo").chmod(0o755)
     arguments = (EXAMPLES / "install.yml", inventory, "--limit=workers")

@@ -145,7 +145,9 @@ def _clocks(hosts: Mapping[str, Info], topology: Topology) -> Iterator[Located]:
 def _unread(hosts: Mapping[str, Info], topology: Topology) -> Iterator[Located]:
     for host, info in hosts.items():
         if not was_read(info):
-            cause = " ".join(str(info.get("msg") or "It gave no result.").split())[:300]
+            cause = " ".join(
+                f"{info.get('msg') or 'It gave no result.'} {str(info.get('module_stderr') or '')[-150:]}".split()
+            )[:300]
             fix = (
                 "Restore access, or copy its files and set cert_preflight_root."
                 if not (info.get("unreachable") or info.get("is_unreachable"))

@@ -53,7 +53,8 @@ def _module(cluster: Cluster, size: int) -> dict[str, float]:
         while run.is_running:
             with contextlib.suppress(OSError, IndexError):
                 peak = int(re.findall(r"VmHWM:\s+(\d+)", Path(f"/proc/{run.process.pid}/status").read_text())[0])
-            time.sleep(0.02)
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                run.process.wait(0.2)
         ended, result = time.time(), run.result()
     if result["failed"] or len(result["approved"]) != 2 * size:
         raise LabError(result.get("msg", "it did not approve every CSR"))

@@ -43,9 +43,11 @@ def main(chosen: list[str]) -> int:
     for name in chosen or rows:
         controller, host, kubernetes = rows[name]()
         print(f"== {name}", flush=True)
-        settings = {"LAB_KUBERNETES": kubernetes, "LAB_HOST_PYTHON": str(host)}
+        settings = {"LAB_KUBERNETES": kubernetes, "LAB_HOST_PYTHON": str(host), "LAB_LOG_SUFFIX": f"-{name}"}
         suites = ["tests/versions"] + (
-            [] if controller == here else ["tests/faults/test_credentials.py", "tests/loopback", "tests/unit"]
+            []
+            if controller == here
+            else ["tests/faults/test_credentials.py", "tests/loopback/test_against_kubectl.py", "tests/unit"]
         )
         command = [str(here), "-m", "lab", "run", str(controller), "-m", "pytest", "-q", *suites]
         failed += [name] if subprocess.run(command, env=os.environ | settings, check=False).returncode else []

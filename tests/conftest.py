@@ -1,3 +1,5 @@
+import os
+
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -13,7 +15,7 @@ settings.load_profile("seeded")
 @pytest.fixture(scope="session")
 def cluster(request):
     """One lab for the run. Each folder of lab tests is a run of its own."""
-    with Cluster(request.session.items[0].path.parent.name) as running:
+    with Cluster(request.session.items[0].path.parent.name + os.environ.get("LAB_LOG_SUFFIX", "")) as running:
         yield running
 
 

@@ -1,3 +1,4 @@
+import contextlib
 import json
 import os
 
@@ -89,6 +90,9 @@ def test_a_write_goes_through_links_and_keeps_the_rest(path, tmp_path):
     path.write_text(GOOD.replace("    token:", f"    mystery: {SECRET}\n    tokenFile: ../token\n    token:"))
     before = yaml.safe_load(path.read_text().replace("old.", "new."))
     path.chmod(0o640)
+    with contextlib.suppress(OSError):  # only root can
+        os.chown(path, 1234, 5678)
+    owner = (path.stat().st_uid, path.stat().st_gid)
     (tmp_path / "link").symlink_to("config")
     result = move(tmp_path / "link")
     assert (
@@ -101,6 +105,7 @@ def test_a_write_goes_through_links_and_keeps_the_rest(path, tmp_path):
         and SECRET not in json.dumps(result)
         and sorted(os.listdir(tmp_path)) == ["config", "link"]
     )
+    assert (path.stat().st_uid, path.stat().st_gid) == owner
     assert module("kubeconfig_loopback", path=path, server=NEW, verify="none", mode="0600")["changed"]
     assert path.stat().st_mode & 0o777 == 0o600
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import time
 from collections.abc import Mapping
 from contextlib import suppress
@@ -35,6 +36,7 @@ def approve_and_wait(options: Mapping[str, Any], *, check_mode: bool) -> tuple[d
         },
     )
     api = connect(options)
+    gc.freeze()  # the imported packages are large, and each full collection and the exit would walk them
     call = Call(
         api, named, settings, timeout=options["wait_timeout"] - (time.monotonic() - began), check_mode=check_mode
     )

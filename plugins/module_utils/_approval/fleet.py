@@ -19,6 +19,8 @@ from .rounds import Moment, Rounds
 
 _NEAR_MISS_SEARCHES = 20  # each compares with every name in the cluster
 _TIMELINE_LENGTH = 40
+_FLEETING = 1.0  # a wait shorter than this explains nothing
+APPROVING = "approving"
 
 
 @dataclass
@@ -85,9 +87,15 @@ class Fleet:
         )
 
     def note(self, name: str, event: str, now: float) -> None:
-        timeline = self._timelines[name]
+        timeline, seconds = self._timelines[name], round(now - self.started, 1)
         if not timeline or timeline[-1]["event"] != event:
-            timeline.append({"seconds": round(now - self.started, 1), "event": printable(event)})
+            if (
+                timeline
+                and seconds - timeline[-1]["seconds"] < _FLEETING
+                and not timeline[-1]["event"].startswith(APPROVING)
+            ):
+                timeline.pop()
+            timeline.append({"seconds": seconds, "event": printable(event)})
             del timeline[_TIMELINE_LENGTH // 2 : -_TIMELINE_LENGTH // 2]
 
     def advance(self, moment: Moment) -> Steps:

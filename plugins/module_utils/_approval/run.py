@@ -17,7 +17,7 @@ from . import objects
 from .approvals import Approvals
 from .cluster import LEASES, NODES, Cluster
 from .evidence import Proof
-from .fleet import Fleet, Steps
+from .fleet import APPROVING, Fleet, Steps
 from .follower import Follower
 from .objects import Csr, Node, Raw
 from .request import NamedNode, Settings
@@ -164,7 +164,7 @@ class Call:
             self._fleet.reconsider([csr.node])
 
         self._writing.add(key)
-        self._fleet.note(csr.node, f"approving {csr.kind} CSR {csr.name}", judged_at)
+        self._fleet.note(csr.node, f"{APPROVING} {csr.kind} CSR {csr.name}", judged_at)
         self._start(self._writers, partial(self._cluster.persist, write), finish)
 
     def _prove(self, node: Node, proof: Proof) -> None:

@@ -95,6 +95,17 @@ def test_with_since_nothing_earlier_counts():
     assert state(fleet, 12) == "ready" and state(fleet, 53) == "stale_ready"
 
 
+@pytest.mark.parametrize(
+    ("is_baseline", "created", "expected"), [(False, 5, "ready"), (False, 4, "stale_ready"), (True, 5, "stale_ready")]
+)
+def test_a_late_seen_approval_disowns_only_a_node_from_before_its_csr(is_baseline, created, expected):
+    fleet = fleet_of(node=None)
+    fleet.see_node("w1", dataclasses.replace(NODE, created=created), 1, is_baseline=is_baseline)
+    fleet.see_lease("w1", Lease(1001.0, 40), 1)
+    fleet.see_csr(csr(pki.csr_object("w1", "client"), BOOTSTRAPPER, created=5, state="issued"), 2)
+    assert state(fleet, 3) == expected
+
+
 def test_silence_counts_only_while_the_api_answers():
     fleet = fleet_of()
     fleet.see_csr(csr(pki.csr_object("w1", "client"), BOOTSTRAPPER), 0)

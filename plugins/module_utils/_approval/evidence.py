@@ -39,6 +39,7 @@ class Evidence:
     moved_at: float | None = None
     """When its pulse last moved during the call."""
     renewals: int = 0
+    has_registered_in_call: bool = False
     inherited_heartbeat: float | None = None
     """The status that a bootstrapping kubelet found, which says nothing about that kubelet."""
     proof: Proof = field(default_factory=Proof)
@@ -80,7 +81,8 @@ class Evidence:
             self.forget_proof()
         if before and (not node or node.uid != before.uid):
             self.moved_at = None
-        if node and not before and not is_baseline:
+        if node and (not before or node.uid != before.uid) and not is_baseline:
+            self.has_registered_in_call = True
             self.proof.retry_at = now + _SERVING_CSR_DELAY  # its serving CSR, if it makes one, is about to come
         if is_baseline:
             self.quiet_since = now
@@ -97,8 +99,15 @@ class Evidence:
         newly_approved = csr.state in ("approved", "issued") and (
             before.state == "pending" if before else not is_baseline
         )
-        if newly_approved and csr.kind == CLIENT and not csr.is_from_node and self.node and self.node.heartbeat:
-            # A new kubelet is starting, so the old one's signs of life no longer count.
+        if newly_approved and csr.kind == CLIENT and not csr.is_from_node:
+            self._disown_old_kubelet(csr)
+
+    def _disown_old_kubelet(self, csr: Csr) -> None:
+        """A new kubelet is starting, so the old one's signs of life no longer count."""
+        if not self.node or not self.node.heartbeat:
+            return
+        # Watches are not in step: the Node that this very CSR led to can be seen before its approval is.
+        if not (self.has_registered_in_call and self.node.created >= csr.created):
             self.moved_at, self.renewals, self.inherited_heartbeat = None, 0, self.node.heartbeat
 
     def forget_csr(self, uid: str) -> None:

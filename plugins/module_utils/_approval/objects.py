@@ -73,6 +73,7 @@ class Node:
     kubelet_version: str
     kubelet_port: int = 10250
     is_control_plane: bool = False
+    created: float = 0
 
 
 @dataclass(frozen=True)
@@ -177,6 +178,7 @@ def parse_node(raw: Raw) -> Node:
         kubelet_version=(status.get("nodeInfo") or {}).get("kubeletVersion", ""),
         kubelet_port=((status.get("daemonEndpoints") or {}).get("kubeletEndpoint") or {}).get("Port") or 10250,
         is_control_plane=any(label in (metadata.get("labels") or ()) for label in _CONTROL_PLANE_LABELS),
+        created=_time(metadata.get("creationTimestamp")) or 0,
     )
 
 

@@ -167,6 +167,8 @@ class Cluster:
             return
         self.leaves(self.ca, f"{tls}/serving-kube-apiserver.crt", names=self.api_names(), with_chain=True)
         self.leaves(self.clients, f"{tls}/client-admin.crt", f"{tls}/client-scheduler.crt", with_chain=True)
+        for component, ca in (("kube-scheduler", self.ca), ("kube-controller-manager", pki.authority("localhost-ca"))):
+            self.leaves(ca, f"{tls}/{component}/{component}.crt", names=["localhost"], with_chain=True)
         self.put(f"{tls}/etcd/peer-ca.crt", self.peers.pem)
         self.leaves(self.peers, f"{tls}/etcd/peer-server-client.crt", names=[self.host])
         self.put(f"{tls}/service.key", pki.private_pem(self.account_key))

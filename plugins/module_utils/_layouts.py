@@ -14,6 +14,7 @@ API_SERVER, CONTROLLERS, SCHEDULER, ETCD, KUBELET = (
 )
 # What a kubeconfig is for decides which server it should name.
 COMPONENT, NODE, BOOTSTRAP, ADMIN, OTHER = "component", "kubelet", "bootstrap", "admin", "other"
+SELF_SIGNED = "self-signed"
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,7 @@ class Leaf:
     path: str
     """A * in the file's name matches several."""
     authority: str | None
-    """A key of `Layout.authorities`; None if its CA is not kept on the host."""
+    """A key of `Layout.authorities`, or SELF_SIGNED if it needs none; None if its CA is not kept on the host."""
     usage: str
     restart: str | None = None
     """The component that must restart to load a new one."""
@@ -223,8 +224,9 @@ def _rancher(name: str, inner_port: int | None) -> Layout:
         leaves=(
             *(Leaf(f"{tls}/client-{client}.crt", "client", "client") for client in clients),
             Leaf(f"{tls}/client-auth-proxy.crt", "front-proxy", "client"),
+            # Before May 2025 these signed their own. Rancher's probes trust the file itself, whichever CA it holds.
             *(
-                Leaf(f"{tls}/{component}/{component}.crt", "cluster", "server")
+                Leaf(f"{tls}/{component}/{component}.crt", SELF_SIGNED, "server")
                 for component in (CONTROLLERS, SCHEDULER)
             ),
             Leaf(f"{tls}/etcd/server-client.crt", "etcd", "server"),

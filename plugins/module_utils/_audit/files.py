@@ -12,7 +12,7 @@ from typing import Any
 from .._findings import WARNING, Finding, Problem, error, listed, unchecked
 from .._io.files import Tree
 from .._kubeconfig.local_server import LocalServer
-from .._layouts import Leaf
+from .._layouts import SELF_SIGNED, Leaf
 from .._pki import certificates, keys, pem, verdict
 from .._pki.certificates import Bundle, Certificate
 from .._pki.verdict import Demands
@@ -94,7 +94,7 @@ class HostFiles:
             data = self._tree.read(path)
             chain, trust = certificates.parse(data, path), self.authorities.get(leaf.authority or "")
             self.record(path, chain[0], rotates=leaf.rotates)
-            self._unanchored += [] if trust else [path]
+            self._unanchored += [] if trust or leaf.authority == SELF_SIGNED else [path]
             findings = verdict.judge(
                 chain, replace(self.demands, trust=trust, usage=leaf.usage, rotates=leaf.rotates), path
             )
@@ -129,8 +129,7 @@ class HostFiles:
         ):
             return
         before = len(self.findings)
-        self._read_leaf(Leaf(path, None, "server"), path)
-        self._unanchored = [one for one in self._unanchored if one != path]
+        self._read_leaf(Leaf(path, SELF_SIGNED, "server"), path)
         fix = "Remove it and its key, and restart the kubelet. Only clients that verify kubelets are affected."
         self.findings[before:] = [
             replace(one, severity=WARNING, fix=fix) if one.code.startswith("expir") else one

@@ -11,7 +11,7 @@ from ..module_utils._findings import listed, printable
 from ..module_utils._times import DAY, from_rfc3339
 
 _OPEN_ROWS = 25
-_TICKS = ((0, "now"), (7, "1 week"), (30, "30 days"), (365, "1 year"), (3650, "10 years"))
+_TICKS = ((0, "now"), (7, "7 d"), (30, "30 d"), (365, "1 y"), (3650, "10 y"))
 _STYLE = """
 :root { color-scheme: light dark; --line: #8884; --dim: #777; --error: #c62828; --warning: #a85f00; --unchecked: #5c6bc0; --ok: #2e7d32 }
 @media (prefers-color-scheme: dark) { :root { --dim: #aaa; --error: #ff8a80; --warning: #ffb74d; --unchecked: #9fa8da; --ok: #81c784 } }

@@ -164,7 +164,11 @@ def failures(report: Report, fail_on: str) -> dict[str, str]:
 def counts(report: Report) -> str:
     tally = Counter(finding["severity"] for finding in report["findings"])
     ignored = f", {len(report['ignored'])} ignored" if report["ignored"] else ""
-    return f"{len(report['hosts'])} hosts: {tally[ERROR]} errors, {tally[WARNING]} warnings, {tally[UNCHECKED]} unchecked{ignored}"
+    hosts, errors, warnings = (
+        f"{number} {noun}{'' if number == 1 else 's'}"
+        for number, noun in ((len(report["hosts"]), "host"), (tally[ERROR], "error"), (tally[WARNING], "warning"))
+    )
+    return f"{hosts}: {errors}, {warnings}, {tally[UNCHECKED]} unchecked{ignored}"
 
 
 def grouped(findings: Sequence[Mapping[str, str]]) -> list[tuple[list[str], Mapping[str, str]]]:

@@ -106,6 +106,16 @@ def test_a_late_seen_approval_disowns_only_a_node_from_before_its_csr(is_baselin
     assert state(fleet, 3) == expected
 
 
+def test_a_new_node_is_not_probed_while_other_nodes_serving_csrs_are_arriving():
+    fleet = Fleet(request.parse_nodes(["w1", "w2"]), request.Settings(), 0)
+    fleet.see_node("w1", NODE, 1)
+    fleet.see_lease("w1", Lease(1001.0, 40), 1)
+    fleet.see_csr(csr(pki.csr_object("w2", "serving"), as_node("w2")), 3)
+    assert fleet.advance(Moment(3.1, 0)).proofs == []
+    fleet.tick(3.6)
+    assert [node for node, _proof in fleet.advance(Moment(3.6, 0)).proofs] == [NODE]
+
+
 def test_silence_counts_only_while_the_api_answers():
     fleet = fleet_of()
     fleet.see_csr(csr(pki.csr_object("w1", "client"), BOOTSTRAPPER), 0)

@@ -8,7 +8,6 @@ from .objects import CLIENT, DEFAULT_LEASE_SECONDS, Csr, Lease, Node
 from .request import NamedNode
 
 _STATUS_PERIOD = 10  # a kubelet corrects a wrong status within this many seconds
-_SERVING_CSR_DELAY = 0.5
 _FIRST_RETRY, _SLOWEST_RETRY = 0.05, 5.0
 
 
@@ -39,7 +38,8 @@ class Evidence:
     moved_at: float | None = None
     """When its pulse last moved during the call."""
     renewals: int = 0
-    has_registered_in_call: bool = False
+    registered_at: float | None = None
+    """When its Node was made, if that was during the call."""
     inherited_heartbeat: float | None = None
     """The status that a bootstrapping kubelet found, which says nothing about that kubelet."""
     proof: Proof = field(default_factory=Proof)
@@ -82,8 +82,7 @@ class Evidence:
         if before and (not node or node.uid != before.uid):
             self.moved_at = None
         if node and (not before or node.uid != before.uid) and not is_baseline:
-            self.has_registered_in_call = True
-            self.proof.retry_at = now + _SERVING_CSR_DELAY  # its serving CSR, if it makes one, is about to come
+            self.registered_at = now
         if is_baseline:
             self.quiet_since = now
         elif node and not self.lease and node.heartbeat and node.heartbeat != (before and before.heartbeat):
@@ -107,7 +106,7 @@ class Evidence:
         if not self.node or not self.node.heartbeat:
             return
         # Watches are not in step: the Node that this very CSR led to can be seen before its approval is.
-        if not (self.has_registered_in_call and self.node.created >= csr.created):
+        if self.registered_at is None or self.node.created < csr.created:
             self.moved_at, self.renewals, self.inherited_heartbeat = None, 0, self.node.heartbeat
 
     def forget_csr(self, uid: str) -> None:

@@ -11,7 +11,7 @@ from typing import Any
 from .._findings import Finding, listed, printable
 from . import readiness, rounds
 from .evidence import Evidence, Proof
-from .objects import Csr, Lease, Node
+from .objects import SERVING, Csr, Lease, Node
 from .readiness import Standing
 from .request import NamedNode, Settings
 from .reserved import NOTHING, ApiAddresses, Owners, Reserved
@@ -20,6 +20,7 @@ from .rounds import Moment, Rounds
 _NEAR_MISS_SEARCHES = 20  # each compares with every name in the cluster
 _TIMELINE_LENGTH = 40
 _FLEETING = 1.0  # a wait shorter than this explains nothing
+_SERVING_CSR_DELAY = 0.5
 APPROVING = "approving"
 
 
@@ -41,6 +42,7 @@ class Fleet:
         """Nodes that were not named and have a CSR."""
         self._stale = set(named)
         self._timed: set[str] = set()
+        self._serving_csr_seen_at = 0.0
         self._judged: dict[str, tuple[Rounds, Standing]] = {}
         self._timelines: dict[str, list[dict[str, Any]]] = {name: [] for name in named}
         for name in named:
@@ -49,12 +51,16 @@ class Fleet:
     def see_csr(self, csr: Csr, now: float, *, is_baseline: bool = False) -> None:
         self.evidence[csr.node].see_csr(csr, now, is_baseline=is_baseline)
         self._stale.add(csr.node)
+        if csr.kind == SERVING:
+            self._serving_csr_seen_at = now
 
     def forget_csr(self, node: str, uid: str) -> None:
         self.evidence[node].forget_csr(uid)
         self._stale.add(node)
 
     def see_node(self, name: str, node: Node | None, now: float, *, is_baseline: bool = False) -> None:
+        if name in self.evidence and node == self.evidence[name].node:
+            return  # most changes to a Node, such as its taints, are none of our business
         if node or name in self.evidence:
             self.reserved.owners.record(name, node.addresses if node else ())
         else:
@@ -80,10 +86,18 @@ class Fleet:
     def reconsider(self, names: Iterable[str] | None = None) -> None:
         self._stale.update(self.evidence if names is None else names)
 
+    def _is_proof_due(self, evidence: Evidence, now: float) -> bool:
+        if evidence.registered_at is not None and all(csr.kind != SERVING for csr in evidence.csrs.values()):
+            # Its serving CSR, if it makes one, is about to come, or is queued behind those that are coming.
+            return now >= max(
+                evidence.proof.retry_at, max(evidence.registered_at, self._serving_csr_seen_at) + _SERVING_CSR_DELAY
+            )
+        return now >= evidence.proof.retry_at
+
     def tick(self, now: float) -> None:
         """Time alone can make a proof due, or a silence long enough."""
         self._stale.update(
-            self.awaiting_silence, (name for name in self._timed if self.evidence[name].proof.retry_at <= now)
+            self.awaiting_silence, (name for name in self._timed if self._is_proof_due(self.evidence[name], now))
         )
 
     def note(self, name: str, event: str, now: float) -> None:
@@ -110,7 +124,12 @@ class Fleet:
             steps.approvals += sorted_csrs.to_approve
             steps.depth_needed = max(steps.depth_needed, sorted_csrs.depth_needed)
             proof = evidence.proof
-            if standing.needs_proof and evidence.node and not proof.is_running and proof.retry_at <= moment.now:
+            if (
+                standing.needs_proof
+                and evidence.node
+                and not proof.is_running
+                and self._is_proof_due(evidence, moment.now)
+            ):
                 proof.is_running = True
                 steps.proofs.append((evidence.node, proof))
             for group, is_member in (

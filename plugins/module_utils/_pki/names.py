@@ -6,6 +6,7 @@ import ipaddress
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from urllib.parse import urlsplit
 
 from .._findings import problem, quoted
@@ -49,6 +50,7 @@ def parse_endpoint(text: str, subject: str, default_port: int = 443) -> Endpoint
     return Endpoint(as_ip(host) or host, port or (443 if parts.scheme else default_port), parts.path.rstrip("/"))
 
 
+@lru_cache(maxsize=2**16)  # a fleet's addresses are judged at each event
 def as_ip(name: str) -> str | None:
     """The one spelling of an IP address, or None for anything else."""
     if ":" not in name and not name[-1:].isdigit():

@@ -11,8 +11,14 @@ from pathlib import Path
 from lab import programs
 
 _TEST_TOOLS = ("pytest", "pytest-ansible", "hypothesis")
-_OLDEST_LIBRARIES = ("cryptography==3.4.8", "kubernetes==22.6.0", "PyYAML==6.0")
-_NEWEST_LIBRARIES = ("cryptography", "kubernetes", "PyYAML")
+_OLDEST_LIBRARIES = ("cryptography==3.4.8", "kubernetes==22.6.0", "PyYAML==6.0", "PySocks")
+_NEWEST_LIBRARIES = ("cryptography", "kubernetes", "PyYAML", "PySocks")
+_LIBRARY_TESTS = (
+    "tests/faults/test_credentials.py",
+    "tests/faults/test_proxies.py",
+    "tests/loopback/test_against_kubectl.py",
+    "tests/unit",
+)
 
 
 def environment(name: str, python: str, *packages: str) -> Path:
@@ -44,11 +50,7 @@ def main(chosen: list[str]) -> int:
         controller, host, kubernetes = rows[name]()
         print(f"== {name}", flush=True)
         settings = {"LAB_KUBERNETES": kubernetes, "LAB_HOST_PYTHON": str(host), "LAB_LOG_SUFFIX": f"-{name}"}
-        suites = ["tests/versions"] + (
-            []
-            if controller == here
-            else ["tests/faults/test_credentials.py", "tests/loopback/test_against_kubectl.py", "tests/unit"]
-        )
+        suites = ["tests/versions", *(() if controller == here else _LIBRARY_TESTS)]
         command = [str(here), "-m", "lab", "run", str(controller), "-m", "pytest", "-q", *suites]
         failed += [name] if subprocess.run(command, env=os.environ | settings, check=False).returncode else []
     print(f"failed: {', '.join(failed)}" if failed else "every row passed", flush=True)

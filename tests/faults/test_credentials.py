@@ -1,16 +1,9 @@
 """Every way to authenticate and connect, against the real API."""
 
-import base64
-import contextlib
 import json
-import select
-import socket
-import socketserver
 import sys
-import threading
 
 import pytest
-import yaml
 
 from lab import faults, pki
 from lab.cluster import ENDPOINT
@@ -114,44 +107,3 @@ def test_credentials_that_expire_during_the_call(cluster, tmp_path, is_renewed):
     assert (
         codes(result)[-1:] == ([] if is_renewed else ["unauthorized"]) and result["nodes"]["n0"]["done"] == is_renewed
     )
-
-
-class Tunnel(socketserver.StreamRequestHandler):
-    def handle(self):
-        head = b"".join(iter(self.rfile.readline, b"\r\n")).decode()
-        self.server.heads.append(head)
-        with socket.create_connection(("api.lab.test", 443)) as upstream, contextlib.suppress(OSError):
-            self.wfile.write(b"HTTP/1.1 200 OK\r\n\r\n")
-            while ready := select.select([self.request, upstream], [], [], 30)[0]:
-                if not (data := ready[0].recv(2**16)):
-                    return
-                (upstream if ready[0] is self.request else self.request).sendall(data)
-
-
-def test_proxies(cluster, tmp_path, sees_csr):
-    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Tunnel) as proxy:
-        proxy.heads, proxy.daemon_threads = [], True
-        threading.Thread(target=proxy.serve_forever, daemon=True).start()
-        url = f"http://me:secret@127.0.0.1:{proxy.server_address[1]}"
-        config = yaml.safe_load(cluster.admin_kubeconfig.read_text())
-        config["clusters"][0]["cluster"]["proxy-url"] = url
-        path = write_json(tmp_path / "config", config)
-
-        assert sees_csr(env={"HTTPS_PROXY": url, "NO_PROXY": ".lab.test"}) and not proxy.heads
-        for works in (
-            lambda: sees_csr(env={"HTTPS_PROXY": url}),
-            lambda: sees_csr(kubeconfig=path, env={"NO_PROXY": "*"}),
-            lambda: module("kubeconfig_verify", path=path)["identity"],
-        ):
-            proxy.heads.clear()
-            assert works() and base64.b64encode(b"me:secret").decode() in proxy.heads[0]
-        proxy.shutdown()
-    for result in (
-        module("kubeconfig_verify", path=path),
-        approve(cluster, ["n0"], kubeconfig=path, wait_timeout=1, request_timeout=1),
-    ):
-        assert (
-            codes(result) == ["refused"]
-            and "proxy http://127.0.0.1" in result["msg"]
-            and "secret" not in json.dumps(result)
-        )

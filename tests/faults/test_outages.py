@@ -15,7 +15,6 @@ NODES = [f"n{number}" for number in range(6)]
 
 
 def all_done(result):
-    print(result["nodes"])
     assert not result["failed"], result["msg"]
     return all(node["done"] for node in result["nodes"].values())
 

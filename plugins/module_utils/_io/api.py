@@ -43,6 +43,12 @@ def _root_cause(failure: BaseException) -> BaseException:
     return failure
 
 
+def _untrusted_proxy(route: Route, failure: ssl.SSLCertVerificationError) -> Finding:
+    message = f"The proxy's own certificate is not acceptable: {failure.verify_message}."
+    fix = "Add the proxy's CA to the kubeconfig's certificate-authority, or exempt the server in NO_PROXY."
+    return error("untrusted", str(route.proxy), message, fix)
+
+
 def _pool(route: Route, context: ssl.SSLContext) -> Any:
     from kubernetes.client import Configuration
     from kubernetes.client.rest import RESTClientObject
@@ -54,6 +60,9 @@ def _pool(route: Route, context: ssl.SSLContext) -> Any:
     settings.proxy, settings.no_proxy = str(proxy) if proxy and not is_socks else None, None
     settings.proxy_headers = route.proxy_headers
     pool = RESTClientObject(settings).pool_manager
+    if proxy and proxy.scheme == "https":  # kubectl holds the proxy to the kubeconfig's CA too
+        pool.proxy_config = pool.proxy_config._replace(ssl_context=context)
+        pool.connection_pool_kw["_proxy_config"] = pool.proxy_config
     if proxy and is_socks:
         try:
             from urllib3.contrib.socks import SOCKSProxyManager
@@ -115,6 +124,8 @@ class Api:
             yield
         except self._failures as failure:
             cause = HTTPException() if isinstance(failure, json.JSONDecodeError) else _root_cause(failure)
+            if type(failure).__name__ == "ProxyError" and isinstance(cause, ssl.SSLCertVerificationError):
+                raise ApiError(_untrusted_proxy(self.route, cause)) from None
             raise ApiError(explain(cause, self.route).finding) from None
 
     def _send(

@@ -15,6 +15,7 @@ CURRENT = "1.34.3"
 PREVIOUS = "1.33.4"
 KUBERNETES = os.environ.get("LAB_KUBERNETES", CURRENT)
 ETCD = "etcd==3.4.16"
+OPENSSH = "openssh==10.5p1"
 # Debian's stable release fixes these versions.
 DEBIAN_PACKAGES = {"containerd": "containerd", "haproxy": "haproxy", "ip": "iproute2", "nsenter": "util-linux"}
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "kubetrust-pki"
@@ -49,6 +50,11 @@ def kubernetes(version: str = KUBERNETES) -> Path:
     return conda_prefix(f"kubernetes-{version}", f"kubernetes-server=={version}", f"kubernetes-client=={version}", ETCD)
 
 
+def openssh() -> Path:
+    """Debian's package would start a server on the real machine."""
+    return conda_prefix("openssh", OPENSSH)
+
+
 def install_debian_packages() -> None:
     missing = [package for program, package in DEBIAN_PACKAGES.items() if not shutil.which(program, path=SEARCH_PATH)]
     if not missing:
@@ -66,5 +72,6 @@ def install_debian_packages() -> None:
 
 def install() -> None:
     install_debian_packages()
+    openssh()
     for version in {KUBERNETES, PREVIOUS}:
         kubernetes(version)

@@ -208,7 +208,6 @@ def test_an_existing_node_bootstraps_again_once_its_lease_is_silent(cluster):
     run = start_and_await_watching(cluster, ["w1"])
     cluster["w1"].systemctl("start", "kubelet")
     result = run.result()
-    print(result["nodes"])
     assert len(result["approved"]) == 2 and works(cluster, "w1")
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import re
 import statistics
 import subprocess
@@ -48,18 +49,22 @@ def _module(cluster: Cluster, size: int) -> dict[str, float]:
     with _fleet(cluster, size) as kubelets:
         run, peak = _start(cluster, list(kubelets.addresses)), 0
         time.sleep(2)
-        began = time.time()
+        began, used = time.time(), os.times()
         kubelets.start()
         while run.is_running:
             with contextlib.suppress(OSError, IndexError):
                 peak = int(re.findall(r"VmHWM:\s+(\d+)", Path(f"/proc/{run.process.pid}/status").read_text())[0])
             with contextlib.suppress(subprocess.TimeoutExpired):
                 run.process.wait(0.2)
-        ended, result = time.time(), run.result()
+        ended, result, now_used = time.time(), run.result(), os.times()
     if result["failed"] or len(result["approved"]) != 2 * size:
         raise LabError(result.get("msg", "it did not approve every CSR"))
     return {
         "seconds": ended - began,
+        "processor_seconds": now_used.children_user
+        + now_used.children_system
+        - used.children_user
+        - used.children_system,
         "mebibytes": peak / 1024,
         "after_evidence": ended - max(kubelets.serving.values()),
     }
@@ -105,9 +110,10 @@ def fleet() -> None:
 def largest() -> None:
     with fast_cluster() as cluster:
         for size in (500, 2000, 5000):
-            one = _module(cluster, size)
+            floor, one = _floor(cluster, size), _module(cluster, size)
             print(
-                f"{size} nodes: {one['seconds']:.1f} s, {1000 * one['seconds'] / size:.1f} ms a node, {one['mebibytes']:.0f} MiB (target 300)"
+                f"{size} nodes: {one['seconds']:.1f} s, {1000 * one['seconds'] / size:.1f} ms a node (floor {1000 * floor / size:.1f}), "
+                f"{1000 * one['processor_seconds'] / size:.1f} ms of processor a node, {one['mebibytes']:.0f} MiB (target 300)"
             )
 
 

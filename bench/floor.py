@@ -1,4 +1,4 @@
-"""The floor: approves every CSR, unchecked, and ends when each node has both certificates and reads Ready."""
+"""The floor: approves every CSR, unchecked, and ends at the last certificate."""
 
 from __future__ import annotations
 

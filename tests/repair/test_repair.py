@@ -5,6 +5,8 @@ import json
 import signal
 import time
 
+import pytest
+
 from lab import faults, kubelet, plays, programs
 from lab.cluster import ENDPOINT, PKI
 from lab.host import wait_for
@@ -14,6 +16,16 @@ from tests.helpers import EXAMPLES, Play, approve, module, preflight, works, wri
 
 def repair(cluster, *arguments, succeeds=True, **variables):
     return Play(EXAMPLES / "repair.yml", plays.inventory(cluster), *arguments, **variables).finish(succeeds=succeeds)
+
+
+def repair_with_a_failing_restart(cluster, hosts, folder):
+    """The first restart leaves the component down, and the one after the restore brings it back."""
+    toggle = "if test -e /run/units/$UNIT.pid; then systemctl stop $UNIT; else systemctl start $UNIT; fi"
+    task = {"shell": toggle, "environment": {"UNIT": "{{ cert_repair_component }}"}}
+    tasks = write_json(folder / "restart.yml", [task])
+    return repair(
+        cluster, f"--limit={hosts}", succeeds=False, cert_repair_restart_tasks=tasks, cert_repair_wait_timeout=2
+    )
 
 
 def kubectl(host, kubeconfig, *arguments):
@@ -56,7 +68,10 @@ def test_kubeconfigs_and_apiserver_sans(cluster):
     plan = repair(cluster, "--check", cert_repair_actions=actions).output
     assert "apiserver.crt with api.lab.test added" in plan and faults.files_of(cluster) == broken
     started = time.time()
-    assert "kubeadm-config" in repair(cluster, cert_repair_actions=actions).output
+    output = " ".join(repair(cluster, cert_repair_actions=actions).output.split())
+    assert "kubeadm-config" in output
+    assert "kube-scheduler: It was not seen up" in output  # the lab runs none
+    assert "kubelet: It was not seen" not in output and "kube-controller-manager: It was not seen" not in output
 
     assert preflight(cluster, succeeds=True).found == {("m1", "expiring")}
     for name in ("api.lab.test", "old.example.test", "203.0.113.7", "m2"):
@@ -129,16 +144,26 @@ def test_a_failed_repair_is_rolled_back_and_stops_the_rest(cluster, tmp_path):
         faults.reissue(master, "apiserver-kubelet-client", days=(-360, 5))
     faults.pin(cluster["w1"], cluster["m1"])
     before = faults.files_of(cluster)
-    # The first restart leaves the server down, and the one after the restore brings it back.
-    toggle = "if test -e /run/units/kube-apiserver.pid; then systemctl stop kube-apiserver; else systemctl start kube-apiserver; fi"
-    tasks = write_json(tmp_path / "restart.yml", [{"shell": toggle}])
-    play = repair(
-        cluster, "--limit=m1,m2,w1", succeeds=False, cert_repair_restart_tasks=tasks, cert_repair_wait_timeout=2
-    )
+    play = repair_with_a_failing_restart(cluster, "m1,m2,w1", tmp_path)
     assert "The repair of m1 failed, and its files were restored" in play.output and faults.files_of(cluster) == before
     assert [play.count(host, "changed") for host in ("m2", "w1")] == [0, 0] and cluster["m1"].is_running(
         "kube-apiserver"
     )
+
+
+@pytest.mark.parametrize(
+    ("name", "component", "path", "server"),
+    [
+        ("w1", "kubelet", KUBECONFIG, "https://m1:6443"),
+        ("m3", "kube-controller-manager", "/etc/kubernetes/controller-manager.conf", ENDPOINT),
+    ],
+)
+def test_a_component_that_does_not_come_back_fails_the_repair(cluster, tmp_path, name, component, path, server):
+    faults.set_server(cluster[name], path, server)
+    before = faults.files_of(cluster)
+    output = repair_with_a_failing_restart(cluster, name, tmp_path).output
+    assert f"The repair of {name} failed" in output and f"{component}: It was up on port" in output
+    assert faults.files_of(cluster) == before and cluster[name].is_running(component)
 
 
 def test_a_killed_run_can_be_run_again(cluster, tmp_path):

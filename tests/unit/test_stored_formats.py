@@ -19,7 +19,7 @@ def test_a_version_1_repair_record_restores_its_backup_and_a_later_one_is_left_a
         "restart": ["etcd"],
         "mended": [["expired", str(damaged)]],
         "tolerated": [],
-        "was_ready": True,
+        "was_running": ["etcd", "kube-apiserver"],
     }
     journal = Journal(str(tmp_path))
 

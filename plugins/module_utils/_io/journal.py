@@ -28,7 +28,7 @@ class Record:
     """The code and subject of each finding that must go."""
     tolerated: list[list[str]] = field(default_factory=list)
     """The same, for errors that the host had before."""
-    was_ready: bool = False
+    was_running: list[str] = field(default_factory=list)
 
 
 class Journal:

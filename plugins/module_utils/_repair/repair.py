@@ -10,11 +10,12 @@ from typing import Any
 from .._audit import drift, topology
 from .._audit.host import Scope, audit, local_server
 from .._findings import ERROR, UNCHECKED, Finding, error, errors_in, listed, warning
+from .._io import machine
 from .._io.files import HOST
 from .._io.journal import WRITING, WRITTEN, Journal, Record
-from .._layouts import API_SERVER
+from .._layouts import API_SERVER, KUBELET
 from .._pki import names, verdict
-from . import plan
+from . import comeback, plan
 from .plan import Situation, Step
 from .steps import Hands
 
@@ -76,9 +77,7 @@ class Repair:
         info, findings = self._examine()
         steps, unfinished = self._plan(info)[0], self._journal.read()
         tolerated = [[one.code, one.subject] for one in errors_in(findings)]
-        record = unfinished or Record(
-            self._journal.new_backup(), tolerated=tolerated, was_ready=bool((info["api_server"] or {}).get("is_ready"))
-        )
+        record = unfinished or Record(self._journal.new_backup(), tolerated=tolerated, was_running=_running(info))
         mended = [[finding.code, finding.subject] for step in steps for finding in step.mends]
         mended += [["served_differs", step.path] for step in steps]
         record = self._journal.save(
@@ -111,32 +110,33 @@ class Repair:
         message = "The API server has not loaded the new keys."
         return [error("sa_key_mismatch", accounts["path"], message, "Check that the restart tasks restart it.")]
 
-    def _faults(self, record: Record) -> list[Finding]:
+    def _check(self, record: Record) -> list[Finding]:
+        """Errors call for a restore."""
+
         def counts(finding: Finding) -> bool:
             if finding.code in _DOWN:  # expired etcd certificates keep a server down until enough masters are mended
-                return record.was_ready
+                return API_SERVER in record.was_running
             if [finding.code, finding.subject] in record.mended:
                 return finding.severity != UNCHECKED and not verdict.is_about_issuer(finding)
             return finding.severity == ERROR and [finding.code, finding.subject] not in record.tolerated
 
         info, findings = self._examine()
-        faults = list(filter(counts, findings))
+        faults = [replace(finding, severity=ERROR) for finding in findings if counts(finding)]
         if API_SERVER in record.restart:
             faults += self._unloaded_keys(info["service_accounts"])
-        if record.was_ready and not (info["api_server"] or {}).get("is_ready"):
-            message = "It was healthy before the repair, and is not now."
-            faults.append(error("repair_failed", API_SERVER, message, "Read its log."))
-        return faults
+        restarted = record.restart if self._options["restarted"] else []
+        return faults + comeback.judge(record.was_running, _running(info), restarted)
 
     def verify(self) -> Outcome:
         record, deadline = self._journal.read(), time.monotonic() + self._options["wait_timeout"]
-        while record and (faults := self._faults(record)):
+        if not record:
+            return {}, []
+        while errors_in(findings := self._check(record)):
             if time.monotonic() > deadline:
-                return {}, [replace(fault, severity=ERROR) for fault in faults]
+                return {}, findings
             time.sleep(1)
-        if record:
-            self._journal.close()
-        return {}, []
+        self._journal.close()
+        return {}, findings
 
     def restore(self) -> Outcome:
         record = self._journal.read()
@@ -147,6 +147,13 @@ class Repair:
             "changed": bool(record and record.paths),
             "restart": record.restart if record and was_written else [],
         }, []
+
+
+def _running(info: Mapping[str, Any]) -> list[str]:
+    listening = {name for name, port in comeback.PORTS.items() if machine.is_listening(port)}
+    if machine.is_restarting(KUBELET):  # the listener is the old process
+        listening.discard(KUBELET)
+    return comeback.running(listening, is_server_ready=bool((info["api_server"] or {}).get("is_ready")))
 
 
 def _restarts(steps: list[Step], unfinished: Record | None) -> list[str]:

@@ -88,14 +88,14 @@ def _timeline(report: Report) -> str:
     flagged = {
         (one["host"], one["subject"]): one["severity"] for one in report["findings"] if one["code"].startswith("expir")
     }
-    groups: dict[tuple[str, str, str], list[str]] = {}
+    groups: dict[tuple[str, float, str, str], list[str]] = {}
     for host, row in report["hosts"].items():
         for one in row["certificates"]:
-            tone = flagged.get((host, one["path"]), PASSED if from_rfc3339(one["not_after"]) > now else "unchecked")
-            groups.setdefault((one["not_after"][:10], one["path"], tone), []).append(host)
+            days = (from_rfc3339(one["not_after"]) - now) // DAY
+            tone = flagged.get((host, one["path"]), PASSED if days >= 0 else "unchecked")
+            groups.setdefault((one["not_after"][:10], days, one["path"], tone), []).append(host)
     rows = []
-    for (day, path, tone), hosts in sorted(groups.items()):
-        days = (from_rfc3339(f"{day}T23:59:59Z") - now) // DAY
+    for (day, days, path, tone), hosts in sorted(groups.items()):
         rows.append(
             f'<tr><td title="{_text(path)}"><code>{_text(path.partition(" (")[0])}</code></td><td>{_text(listed(hosts, 3))}</td>'
             f'<td class="{tone}">{_text(day)} ({"expired" if days < 0 else f"{days:.0f} d"})</td>'

@@ -10,6 +10,7 @@ from ansible_collections.kubetrust.pki.plugins.module_utils._audit import report
 from ansible_collections.kubetrust.pki.plugins.module_utils._findings import error
 from ansible_collections.kubetrust.pki.plugins.module_utils._layouts import LAYOUTS
 from ansible_collections.kubetrust.pki.plugins.module_utils._repair import plan
+from ansible_collections.kubetrust.pki.plugins.module_utils._times import from_rfc3339, rfc3339
 from ansible_collections.kubetrust.pki.plugins.plugin_utils import _report_page
 
 from lab import pki
@@ -108,6 +109,15 @@ def test_clocks_and_unread_hosts(tmp_path, kubeadm):
         infos[host]["clock_offset"] = offset
     infos |= {"m4": {"unreachable": True}, "w2": {"unreachable": True}}
     assert faults(infos, control_plane=["m4"]) == [("m3", "clock_skew"), ("m4", "unreachable")]
+
+
+@pytest.mark.parametrize(("seconds_left", "shown"), [(-1, "(expired)"), (1, "(0 d)"), (9 * 86400 - 1, "(8 d)")])
+def test_the_timeline_counts_whole_days_left(tmp_path, kubeadm, seconds_left, shown):
+    infos = read(tmp_path, ["w1"])
+    concluded = report.conclude(infos, {}, topology.survey(infos), now=from_rfc3339("2030-01-01T12:00:00Z"))
+    for certificate in concluded["hosts"]["w1"]["certificates"]:
+        certificate["not_after"] = rfc3339(from_rfc3339(concluded["generated"]) + seconds_left)
+    assert shown in _report_page.render(concluded)
 
 
 def test_text_from_certificates_stays_text_in_the_page(tmp_path, kubeadm):

@@ -18,14 +18,13 @@ def repair(cluster, *arguments, succeeds=True, **variables):
     return Play(EXAMPLES / "repair.yml", plays.inventory(cluster), *arguments, **variables).finish(succeeds=succeeds)
 
 
-def repair_with_a_failing_restart(cluster, hosts, folder):
+def repair_with_a_failing_restart(cluster, hosts, folder, **variables):
     """The first restart leaves the component down, and the one after the restore brings it back."""
     toggle = "if test -e /run/units/$UNIT.pid; then systemctl stop $UNIT; else systemctl start $UNIT; fi"
     task = {"shell": toggle, "environment": {"UNIT": "{{ cert_repair_component }}"}}
     tasks = write_json(folder / "restart.yml", [task])
-    return repair(
-        cluster, f"--limit={hosts}", succeeds=False, cert_repair_restart_tasks=tasks, cert_repair_wait_timeout=2
-    )
+    variables |= {"cert_repair_restart_tasks": tasks, "cert_repair_wait_timeout": 2}
+    return repair(cluster, f"--limit={hosts}", succeeds=False, **variables)
 
 
 def kubectl(host, kubeconfig, *arguments):
@@ -144,7 +143,9 @@ def test_a_failed_repair_is_rolled_back_and_stops_the_rest(cluster, tmp_path):
         faults.reissue(master, "apiserver-kubelet-client", days=(-360, 5))
     faults.pin(cluster["w1"], cluster["m1"])
     before = faults.files_of(cluster)
-    play = repair_with_a_failing_restart(cluster, "m1,m2,w1", tmp_path)
+    # m1 goes first, though it is the last to answer each task.
+    slow_on_m1 = "{{ lookup('pipe', 'sleep 0.1') if inventory_hostname == 'm1' else '' }}root"
+    play = repair_with_a_failing_restart(cluster, "m1,m2,w1", tmp_path, ansible_user=slow_on_m1)
     assert "The repair of m1 failed, and its files were restored" in play.output and faults.files_of(cluster) == before
     assert [play.count(host, "changed") for host in ("m2", "w1")] == [0, 0] and cluster["m1"].is_running(
         "kube-apiserver"

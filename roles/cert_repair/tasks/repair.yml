@@ -37,14 +37,14 @@
       changed_when: ansible_check_mode
       when: __cert_repair_plan.steps | length > 0
 
-    # Each item makes an include of its own, and the linear strategy runs includes one after another.
+    # The linear strategy runs includes one after another, in the order that hosts report them. So each reports all turns.
     - name: Repair the masters, one at a time
-      ansible.builtin.include_tasks: host.yml
+      ansible.builtin.include_tasks: turn.yml
       loop: "{{ __cert_repair_masters }}"
       loop_control:
         loop_var: __cert_repair_turn
       when:
-        - inventory_hostname == __cert_repair_turn
+        - inventory_hostname in __cert_repair_masters
         - __cert_repair_plan.steps | length > 0
         - not ansible_check_mode
 

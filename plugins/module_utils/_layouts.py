@@ -12,6 +12,7 @@ API_SERVER, CONTROLLERS, SCHEDULER, ETCD, KUBELET = (
     "etcd",
     "kubelet",
 )
+KUBELET_PORT = 10250
 # What a kubeconfig is for decides which server it should name.
 COMPONENT, NODE, BOOTSTRAP, ADMIN, OTHER = "component", "kubelet", "bootstrap", "admin", "other"
 SELF_SIGNED = "self-signed"

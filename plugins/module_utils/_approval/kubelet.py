@@ -14,9 +14,9 @@ from .._findings import Finding, Problem, error
 from .._io import machine
 from .._io.files import HOST
 from .._io.machine import Process
+from .._layouts import KUBELET_PORT
 from .._pki.names import canonical
 
-_PORT = 10250
 _FLAG_FILES = (
     "/var/lib/kubelet/kubeadm-flags.env",
     "/etc/kubernetes/kubelet.env",
@@ -57,7 +57,8 @@ def _why_outdated(kubelet: Process | None) -> str | None:
     if kubelet.is_program_replaced:
         return "its program has been replaced"
     # A new kubelet writes its kubeconfig before it listens.
-    if machine.is_listening(int(_flags.last(kubelet.arguments, "port", str(_PORT)))) and _lacks_kubeconfig(kubelet):
+    port = int(_flags.last(kubelet.arguments, "port", str(KUBELET_PORT)))
+    if machine.is_listening(port) and _lacks_kubeconfig(kubelet):
         return "its kubeconfig has been removed"
     return "systemd is about to restart it" if machine.is_restarting("kubelet") else None
 
@@ -81,7 +82,7 @@ def _since(timeout: float) -> tuple[float | None, list[Finding]]:
         time.sleep(0.25)
     if not kubelet:
         # A listener without a process is a kubelet that we cannot see, such as the one inside k3s.
-        return None if machine.is_listening(_PORT) else now, []
+        return None if machine.is_listening(KUBELET_PORT) else now, []
     # Without a certificate it has written nothing yet, or it is an old one whose word no longer counts.
     return now if _lacks_certificate(kubelet) else kubelet.started, []
 

@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+from .._layouts import KUBELET_PORT
 from .._pki.certificates import GeneralNames, attribute_values, general_names
 from .._pki.names import canonical
 from .._times import from_rfc3339
@@ -71,7 +72,7 @@ class Node:
     ready_remark: str
     heartbeat: float | None
     kubelet_version: str
-    kubelet_port: int = 10250
+    kubelet_port: int = KUBELET_PORT
     is_control_plane: bool = False
     created: float = 0
 
@@ -176,7 +177,7 @@ def parse_node(raw: Raw) -> Node:
         ready_remark=_remark(ready),
         heartbeat=_time(ready.get("lastHeartbeatTime")),
         kubelet_version=(status.get("nodeInfo") or {}).get("kubeletVersion", ""),
-        kubelet_port=((status.get("daemonEndpoints") or {}).get("kubeletEndpoint") or {}).get("Port") or 10250,
+        kubelet_port=((status.get("daemonEndpoints") or {}).get("kubeletEndpoint") or {}).get("Port") or KUBELET_PORT,
         is_control_plane=any(label in (metadata.get("labels") or ()) for label in _CONTROL_PLANE_LABELS),
         created=_time(metadata.get("creationTimestamp")) or 0,
     )

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from .._findings import Finding, error, unchecked
-from .._layouts import API_SERVER, CONTROLLERS, ETCD, KUBELET, SCHEDULER
+from .._layouts import API_SERVER, CONTROLLERS, ETCD, KUBELET, KUBELET_PORT, SCHEDULER
 
-PORTS = {ETCD: 2379, CONTROLLERS: 10257, SCHEDULER: 10259, KUBELET: 10250}
+PORTS = {ETCD: 2379, CONTROLLERS: 10257, SCHEDULER: 10259, KUBELET: KUBELET_PORT}
 
 
 def running(listening: set[str], *, is_server_ready: bool) -> list[str]:

@@ -1,5 +1,6 @@
 import json
 import re
+import threading
 from collections.abc import Mapping
 
 from lab import PROJECT, plays
@@ -7,6 +8,9 @@ from lab.host import wait_for
 from lab.modules import ModuleRun
 
 EXAMPLES = PROJECT / "docs/examples"
+# For a call that is meant to time out, but must first see a Lease renewed or make a request, on a busy machine too.
+# It is no time for a kubelet to join in: one that was kept waiting asks again only every 32 s.
+LONG_ENOUGH_TO_JUDGE = 12
 
 
 def codes(result, severity="error"):
@@ -55,10 +59,27 @@ def works(cluster, node):
 class Play:
     def __init__(self, playbook, inventory, *arguments, env=None, **variables):
         self.process = plays.start_playbook(playbook, inventory, *arguments, variables=variables, env=env)
+        self._lines = []
+        self._reader = threading.Thread(target=self._read, daemon=True)
+        self._reader.start()
+
+    def _read(self):
+        with self.process.stdout as lines:
+            for line in lines:
+                self._lines.append(line)
+
+    @property
+    def output(self):
+        return "".join(self._lines)
+
+    def await_output(self, text):
+        wait_for(lambda: text in self.output or not self._reader.is_alive(), repr(text), 400)
+        assert text in self.output, self.output
 
     def finish(self, *, succeeds=True):
         try:
-            self.output = self.process.communicate(timeout=400)[0]
+            self.process.wait(400)
+            self._reader.join(60)
         finally:
             self.process.kill()
         assert (self.process.returncode == 0) == succeeds, self.output

@@ -10,7 +10,17 @@ from lab import kubelet, pki
 from lab.cluster import PKI
 from lab.host import wait_for
 from lab.simulated import BOOTSTRAPPER, as_node, pending_csr
-from tests.helpers import EXAMPLES, approve, codes, join, start_and_await_watching, start_approving, works, write_json
+from tests.helpers import (
+    EXAMPLES,
+    LONG_ENOUGH_TO_JUDGE,
+    approve,
+    codes,
+    join,
+    start_and_await_watching,
+    start_approving,
+    works,
+    write_json,
+)
 
 
 def test_fresh_join_then_rerun_then_renewal(cluster, adhoc):
@@ -44,8 +54,9 @@ def test_check_mode_shows_the_newest_csr_and_approves_nothing(cluster):
 def test_self_signed_kubelet_needs_no_serving_csr(cluster):
     assert len(join(cluster, "w1", serving_csr=False)["approved"]) == 1
     assert approve(cluster, ["w1"], serving_proof="direct")["nodes"]["w1"]["done"]
-    assert codes(approve(cluster, ["w1"], serving_proof="issued", wait_timeout=5)) == ["no_serving_cert"]
-    assert codes(approve(cluster, [{"name": "w1", "kubelet_version": "1.2"}], wait_timeout=5)) == ["wrong_version"]
+    by_csr = start_approving(cluster, ["w1"], serving_proof="issued", wait_timeout=LONG_ENOUGH_TO_JUDGE)
+    older = start_approving(cluster, [{"name": "w1", "kubelet_version": "1.2"}], wait_timeout=LONG_ENOUGH_TO_JUDGE)
+    assert codes(by_csr.result()) == ["no_serving_cert"] and codes(older.result()) == ["wrong_version"]
 
 
 def test_kubeadms_approver_wins_the_client_round(cluster):
@@ -68,7 +79,7 @@ def test_without_a_network_plugin_it_can_stop_at_registered(cluster):
         "registered",
         False,
     )
-    result = approve(cluster, ["w1"], wait_timeout=6)
+    result = approve(cluster, ["w1"], wait_timeout=LONG_ENOUGH_TO_JUDGE)
     assert codes(result) == ["network_not_ready"] and "wait_state" in result["msg"]
 
 
@@ -118,13 +129,16 @@ def no_new_csrs(cluster):
 def test_a_ready_node_without_a_serving_certificate_is_not_done(cluster):
     cluster.start_kubelet("w1")
     elsewhere = [{"name": "w1", "addresses": ["203.0.113.0/24"]}]
-    run = start_approving(cluster, elsewhere, wait_timeout=12)
-    wait_for(lambda: cluster.is_ready("w1"), "w1")
-    refused = run.result()
-    assert codes(refused) == ["csr_refused"] and cluster["w1"].address in refused["msg"] and refused["changed"]
+    cluster.kubectl("certificate", "approve", *wait_for(cluster.csr_states, "the client CSR"))
+    wait_for(lambda: cluster.is_ready("w1") and "Pending" in cluster.csr_states().values(), "the serving CSR")
+    refused = approve(cluster, elsewhere, wait_timeout=1)
+    assert codes(refused) == ["csr_refused"] and cluster["w1"].address in refused["msg"] and not refused["changed"]
     with no_new_csrs(cluster):
         cluster.api.call("DELETE", cluster.csrs)
-        runs = [start_approving(cluster, ["w1"], serving_proof=proof, wait_timeout=6) for proof in ("proxy", "direct")]
+        runs = [
+            start_approving(cluster, ["w1"], serving_proof=proof, wait_timeout=LONG_ENOUGH_TO_JUDGE)
+            for proof in ("proxy", "direct")
+        ]
         results = [run.result() for run in runs]
     for result in results:
         assert codes(result) == ["no_serving_cert"] and "tls" in result["msg"].lower()
@@ -186,7 +200,7 @@ def test_unfit_csrs_stay_pending_with_their_reasons(cluster):
     expected = {pending_csr(cluster, body, who): code for code, body, who in unfit}
     cluster.api.call("DELETE", binding)
     named = [{"name": "w1", "addresses": ["0.0.0.0/0", "api.lab.test", "w2"]}]
-    result = approve(cluster, named, reserved_addresses=["192.0.2.200"], wait_timeout=6)
+    result = approve(cluster, named, reserved_addresses=["192.0.2.200"], wait_timeout=LONG_ENOUGH_TO_JUDGE)
     assert {left["name"]: left["code"] for left in result["left_pending"]} == expected
     assert (
         set(cluster.csr_states().values()) == {"Pending"} and not result["changed"] and codes(result) == ["csr_refused"]

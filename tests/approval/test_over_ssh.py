@@ -8,19 +8,21 @@ from tests.helpers import Play, preflight, works
 
 @pytest.mark.parametrize("pipelining", ["0", "1"])
 def test_progress_comes_from_a_delegate_while_the_first_one_is_down(cluster, tmp_path, pipelining):
-    cluster.start_kubelet("w1")
     options = {
         "csr_approve_kubeconfig": "/etc/kubernetes/admin.conf",
         "csr_approve_delegates": ["m1", "m2"],
-        "csr_approve_wait_timeout": 20,
         "csr_approve_progress_interval": 1,
     }
     with ssh.inventory(cluster, tmp_path, down=("m1",)) as inventory:
         play = Play(
             "kubetrust.pki.approve", inventory, "--limit=workers", env={"ANSIBLE_PIPELINING": pipelining}, **options
-        ).finish(succeeds=False)
-    assert (play.count("w1", "failed"), play.count("w2", "failed")) == (0, 1), play.output
-    assert "waiting: 1/2 done; w2: client CSR not yet made" in play.output and works(cluster, "w1")
+        )
+        play.await_output("waiting: 0/2 done; w1: client CSR not yet made")
+        cluster.start_kubelet("w1")
+        play.await_output("waiting: 1/2 done; w2: client CSR not yet made")
+        cluster.start_kubelet("w2")
+        play.finish()
+    assert works(cluster, "w1") and works(cluster, "w2")
     assert not list(cluster["m2"].path("/tmp/ansible").iterdir())
 
 

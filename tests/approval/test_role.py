@@ -9,7 +9,7 @@ import pytest
 
 from lab import PROJECT, kubelet, plays, programs
 from lab.host import run, wait_for
-from tests.helpers import EXAMPLES, Play, join, works
+from tests.helpers import EXAMPLES, LONG_ENOUGH_TO_JUDGE, Play, join, works
 
 APPROVE = "kubetrust.pki.approve"
 
@@ -37,7 +37,7 @@ def test_each_host_passes_or_fails_on_its_own_node_and_progress_is_shown(cluster
     join(cluster, "w1")
     options = {
         "csr_approve_kubeconfig": cluster.admin_kubeconfig,
-        "csr_approve_wait_timeout": 8,
+        "csr_approve_wait_timeout": LONG_ENOUGH_TO_JUDGE,
         "csr_approve_progress_interval": 1,
     }
     play = Play(APPROVE, plays.inventory(cluster), "--limit=workers", **options).finish(succeeds=False)
@@ -55,7 +55,8 @@ def test_it_is_not_done_before_a_late_csr_exists(cluster, is_old_kubelet_running
     kubelet.remove_credentials(host)
     before = set(cluster.csr_states())
     play = Play(APPROVE, plays.inventory(cluster), "--limit=w1", csr_approve_kubeconfig=cluster.admin_kubeconfig)
-    time.sleep(12)
+    play.await_output("Ask each host about its kubelet")
+    time.sleep(12)  # past a renewal of the Lease
     assert play.process.poll() is None and cluster.is_ready("w1")
     host.systemctl("restart", "kubelet")
     play.finish()

@@ -9,7 +9,7 @@ from lab import pki
 from lab.host import wait_for
 from lab.interposer import LOSE_REPLY, Interposer
 from lab.simulated import BOOTSTRAPPER, Kubelets, pending_csr
-from tests.helpers import approve, codes, join, start_and_await_watching, start_approving, works
+from tests.helpers import LONG_ENOUGH_TO_JUDGE, approve, codes, join, start_and_await_watching, start_approving, works
 
 NODES = [f"n{number}" for number in range(6)]
 
@@ -73,8 +73,8 @@ def test_a_stalled_watch_does_not_hide_a_node_that_is_no_longer_ready(cluster, j
             joined.report("n0", ready=False)
 
     with Interposer(cluster, stall_at_the_proof) as between:
-        assert codes(approve(cluster, ["n0"], kubeconfig=between.kubeconfig, wait_timeout=8)) == ["not_ready"]
-    assert between.generation
+        result = approve(cluster, ["n0"], kubeconfig=between.kubeconfig, wait_timeout=LONG_ENOUGH_TO_JUDGE)
+    assert codes(result) == ["not_ready"] and between.generation
 
 
 def test_expired_watches_and_list_tokens_and_a_busy_server(cluster, kubelets):
@@ -150,7 +150,7 @@ def test_without_a_signer_it_says_so_and_reports_the_change(cluster, kubelets):
     cluster.signer.systemctl("stop", "kube-controller-manager")
     try:
         pending_csr(cluster, pki.csr_object("n0", "client"), BOOTSTRAPPER)
-        result = approve(cluster, ["n0"], wait_timeout=4)
+        result = approve(cluster, ["n0"], wait_timeout=LONG_ENOUGH_TO_JUDGE)
     finally:
         cluster.signer.systemctl("start", "kube-controller-manager")
     assert codes(result) == ["not_issued"] and "kube-controller-manager" in result["msg"] and result["changed"]

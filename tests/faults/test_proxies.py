@@ -85,7 +85,7 @@ def test_a_node_joins_through_each_kind_of_proxy(cluster, tmp_path, scheme):
         assert kubectl_works(cluster, between.kubeconfig)
         between.logins.clear()
         kubelets.start()
-        result = approve(cluster, ["n0"], kubeconfig=between.kubeconfig, env={"NO_PROXY": "*"}, wait_timeout=20)
+        result = approve(cluster, ["n0"], kubeconfig=between.kubeconfig, env={"NO_PROXY": "*"})
         assert result["nodes"]["n0"]["done"] and set(between.logins) == {LOGIN}, result
         verified = module("kubeconfig_verify", path=between.kubeconfig)
     if scheme == "http":

@@ -11,7 +11,7 @@ import pytest
 import yaml
 
 from lab import PROJECT, faults, pki, plays
-from lab.host import run
+from lab.host import run, wait_for
 from lab.interposer import Interposer
 from lab.simulated import Kubelets
 from tests.helpers import EXAMPLES, Play, approve, codes, module, preflight, works, write_json
@@ -48,7 +48,8 @@ def test_openshifts_requestors_with_an_old_kubelets_csr_and_no_lease(cluster, us
 def test_system_admin_must_be_named(cluster):
     with Kubelets(cluster, ["n0"], bootstrapper=("system:admin", "others")) as kubelets:
         kubelets.start()
-        result = approve(cluster, ["n0"], wait_timeout=3)
+        wait_for(cluster.csr_states, "the client CSR")
+        result = approve(cluster, ["n0"], wait_timeout=1)
         assert codes(result) == ["csr_refused"] and "bootstrap_users" in result["msg"]
         assert approve(cluster, ["n0"], bootstrap_users=["system:admin"])["nodes"]["n0"]["done"]
 

@@ -39,6 +39,7 @@ def environment() -> dict[str, str]:
         "ANSIBLE_LOCALHOST_WARNING": "0",
         "ANSIBLE_INVENTORY_UNPARSED_WARNING": "0",
         "ANSIBLE_INJECT_FACT_VARS": "0",
+        "PYTHONUNBUFFERED": "",  # with it, Python reads a pipelined module one byte at a time
     }
 
 

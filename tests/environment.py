@@ -5,11 +5,21 @@ import sys
 
 import pytest
 
-from lab import plays
+from lab import BUILD, PROJECT, plays
 
 plays.link_collection()
 os.environ.update(plays.environment())
 sys.path.insert(0, str(plays.COLLECTIONS))
+
+# These only save processor time. The demo, the benchmarks and hosts reached by SSH run without them.
+(BUILD / "bytecode").mkdir(exist_ok=True)
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+os.environ.update(
+    PYTHONPATH=str(PROJECT / "tests/startup"),
+    TEST_BYTECODE_FOLDER=str(BUILD / "bytecode"),
+    ANSIBLE_CONFIG=str(PROJECT / "tests/startup/ansible.cfg"),
+    GOGC="400",
+)
 
 
 @pytest.hookimpl(wrapper=True)

@@ -6,6 +6,8 @@ READY := .venv/.ready
 LAB := $(BIN)/python -m lab
 LAB_SUITES := repair approval trust faults versions loopback
 export PYTHONWARNINGS := ignore:DSA is deprecated
+# pip compiles nothing, so Python must keep what it compiles on first use.
+unexport PYTHONDONTWRITEBYTECODE
 export PATH := $(BIN):$(PATH)
 export ANSIBLE_COLLECTIONS_PATH := $(CURDIR)/build/collections
 
@@ -19,7 +21,7 @@ test: $(READY)
 
 $(READY): requirements.txt requirements-dev.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet -r requirements-dev.txt
+	$(BIN)/pip install --quiet --no-compile -r requirements-dev.txt
 	touch $@
 
 unit: $(READY)

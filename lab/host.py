@@ -34,11 +34,11 @@ cd /; exec "$python" "$init"
 
 
 def wait_for(condition: Callable[[], T | None], what: str, seconds: float = 90) -> T:
-    deadline = time.monotonic() + seconds
+    deadline, pause = time.monotonic() + seconds, 0.05
     while not (value := condition()):
         if time.monotonic() > deadline:
             raise LabError(f"waited {seconds} s for {what}")
-        time.sleep(0.1)
+        time.sleep(pause := min(pause * 1.3, 0.5))
     return value
 
 
@@ -69,11 +69,10 @@ class Host:
         hidden_by_own_tmp = sorted({str(folder) for folder in folders if folder.is_relative_to("/tmp")})
         unshare = ["unshare", "--net", "--mount", "--uts", "--pid", "--kill-child", "--mount-proc"]
         arguments = [self.name, self.folder, self.logs, sys.executable, PROJECT / "lab/on_host/init.py"]
-        environment = {"PATH": HOST_PATH, "GOGC": os.environ.get("GOGC", "100")}
         with (self.logs / "init.log").open("wb") as log:
             self._process = subprocess.Popen(
                 [*unshare, "sh", "-ec", _BOOT, "boot", *map(str, arguments), *hidden_by_own_tmp],
-                stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=environment, start_new_session=True,
+                stdin=subprocess.DEVNULL, stdout=log, stderr=log, env={"PATH": HOST_PATH}, start_new_session=True,
             )  # fmt: skip
         children = Path(f"/proc/{self._process.pid}/task/{self._process.pid}/children")
         self.pid = int(wait_for(children.read_text, f"{self.name}'s first process"))

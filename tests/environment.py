@@ -2,6 +2,7 @@
 
 import os
 import sys
+import tempfile
 
 import pytest
 
@@ -11,14 +12,14 @@ plays.link_collection()
 os.environ.update(plays.environment())
 sys.path.insert(0, str(plays.COLLECTIONS))
 
-# These only save processor time. The demo, the benchmarks and hosts reached by SSH run without them.
+# These only save processor time. The demo and the benchmarks run without them.
 (BUILD / "bytecode").mkdir(exist_ok=True)
-os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+_packed_modules = tempfile.TemporaryDirectory(dir=BUILD)
 os.environ.update(
     PYTHONPATH=str(PROJECT / "tests/startup"),
     TEST_BYTECODE_FOLDER=str(BUILD / "bytecode"),
     ANSIBLE_CONFIG=str(PROJECT / "tests/startup/ansible.cfg"),
-    GOGC="400",
+    TEST_PACKED_MODULES=_packed_modules.name,
 )
 
 

@@ -1,6 +1,7 @@
 """Process 1 of a lab host. It stands in for systemd, and for the kubelet's handling of static pods.
 
 A unit runs while /run/units/NAME.started exists, and restarts when that file or its definition changes.
+It looks once a second, and whenever /run/wake is written to.
 """
 
 from __future__ import annotations
@@ -9,6 +10,7 @@ import contextlib
 import functools
 import json
 import os
+import select
 import signal
 import subprocess
 import time
@@ -46,6 +48,8 @@ def end(process: subprocess.Popen[bytes]) -> None:
 
 def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    os.mkfifo("/run/wake")
+    wake = os.open("/run/wake", os.O_RDWR)
     UNITS.mkdir()
     running: dict[str, tuple[subprocess.Popen[bytes], tuple[list[str], int]]] = {}
     retry_at: dict[str, float] = {}
@@ -66,7 +70,8 @@ def main() -> None:
                     process = subprocess.Popen(units[name][0], stdout=log, stderr=log, env=os.environ)
                 running[name] = (process, units[name])
                 (UNITS / f"{name}.pid").write_text(str(process.pid))
-        time.sleep(0.1)
+        if select.select([wake], [], [], 1)[0]:
+            os.read(wake, 4096)
 
 
 if __name__ == "__main__":

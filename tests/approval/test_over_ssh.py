@@ -28,5 +28,7 @@ def test_progress_comes_from_a_delegate_while_the_first_one_is_down(cluster, tmp
 
 def test_the_preflight_names_the_host_that_refuses_ssh(cluster, tmp_path):
     with ssh.inventory(cluster, tmp_path, down=("m1",)) as inventory:
-        play = preflight(cluster, "--limit=control_plane", inventory=inventory, succeeds=False)
+        # With pipelining, Ansible may report its own broken pipe instead of ssh's reason.
+        env = {"ANSIBLE_PIPELINING": "0"}
+        play = preflight(cluster, "--limit=control_plane", inventory=inventory, succeeds=False, env=env)
     assert play.found == {("m1", "unreachable")} and "Connection refused" in play.output, play.output

@@ -127,6 +127,7 @@ def test_installed_outside_the_checkout_it_joins_a_node(cluster, tmp_path, sourc
     }
     cluster.start_kubelet("w1")
     env = {"ANSIBLE_COLLECTIONS_PATH": str(tmp_path / "installed"), "ANSIBLE_COLLECTIONS_SCAN_SYS_PATH": "0"}
+    env["TEST_PACKED_MODULES"] = ""  # those came from the checkout
     Play(
         APPROVE, plays.inventory(cluster), "--limit=w1", env=env, csr_approve_kubeconfig=cluster.admin_kubeconfig
     ).finish()

@@ -102,7 +102,7 @@ def test_service_account_keys_void_no_token_and_restart_one_master_at_a_time(clu
     apis, most_down = [cluster.direct_api(master) for master in cluster.masters], 0
     while play.process.poll() is None:
         most_down = max(most_down, sum(api.send("GET", "/livez/ping")[0] == 0 for api in apis))
-        time.sleep(0.2)
+        time.sleep(0.5)
     play.finish()
     assert most_down == 1
     assert preflight(cluster, "--limit=w1", succeeds=True).found == set()

@@ -4,7 +4,9 @@ JOBS ?= 3
 BIN := $(CURDIR)/.venv/bin
 READY := .venv/.ready
 LAB := $(BIN)/python -m lab
-LAB_SUITES := repair approval trust faults versions loopback
+LAB_SUITES := repair approval faults trust versions loopback
+# The longest first, so that none is left running alone.
+CHECKS := repair approval faults trust sanity versions lint loopback unit
 export PYTHONWARNINGS := ignore:DSA is deprecated
 # pip compiles nothing, so Python must keep what it compiles on first use.
 unexport PYTHONDONTWRITEBYTECODE
@@ -15,9 +17,9 @@ export ANSIBLE_COLLECTIONS_PATH := $(CURDIR)/build/collections
 
 # Each suite has a lab of its own, so they can run side by side.
 test: $(READY)
-	@if $(LAB) install; then suites="$(LAB_SUITES)"; fi; \
-	$(MAKE) --no-print-directory --keep-going --output-sync -j$(JOBS) $$suites lint sanity unit && \
-	if [ -z "$$suites" ]; then echo "NOT RUN: the tests that need the lab, for the reason above."; [ -z "$$CI" ]; fi
+	@checks="$(CHECKS)"; $(LAB) install || checks="$(filter-out $(LAB_SUITES),$(CHECKS))"; \
+	$(MAKE) --no-print-directory --keep-going --output-sync -j$(JOBS) $$checks && \
+	if [ "$$checks" != "$(CHECKS)" ]; then echo "NOT RUN: the tests that need the lab, for the reason above."; [ -z "$$CI" ]; fi
 
 $(READY): requirements.txt requirements-dev.txt
 	$(PYTHON) -m venv .venv

@@ -75,7 +75,17 @@ def start_playbook(
     program = Path(sys.executable).with_name("ansible-playbook")
     return subprocess.Popen(
         # Ansible does not flush what it writes to a pipe.
-        [sys.executable, "-u", program, playbook, "-i", hosts, "-e", json.dumps(variables or {}, default=str), *arguments],
+        [
+            sys.executable,
+            "-u",
+            program,
+            playbook,
+            "-i",
+            hosts,
+            "-e",
+            json.dumps(variables or {}, default=str),
+            *arguments,
+        ],
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE if capture else None,
         stderr=subprocess.STDOUT,

@@ -4,6 +4,7 @@ Ansible ships each module as a zip of sources, and compiling those takes most of
 """
 
 import _imp
+import gc
 import importlib.util
 import marshal
 import os
@@ -28,3 +29,4 @@ def _compile_once(path, source):
 
 
 zipimport._compile_source = _compile_once
+gc.set_threshold(100_000)  # importing makes many objects, and no garbage

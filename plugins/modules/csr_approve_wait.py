@@ -84,7 +84,9 @@ options:
     elements: str
     default: [system:bootstrappers]
   wait_timeout:
-    description: Seconds allowed for the whole call. The first look may take O(request_timeout), even if that is longer.
+    description:
+      - Seconds allowed for the whole call. The first look may take O(request_timeout), even if that is longer.
+      - Before it blames a node it takes a last look, which lasts up to O(request_timeout) if nothing answers.
     type: float
     default: 300
   progress_interval:

@@ -77,6 +77,25 @@ def test_a_stalled_watch_does_not_hide_a_node_that_is_no_longer_ready(cluster, j
     assert codes(result) == ["not_ready"] and between.generation
 
 
+@pytest.mark.parametrize("do_new_connections_work", [True, False])
+def test_connections_that_stall_until_the_deadline_are_not_blamed_on_a_live_node(
+    cluster, joined, do_new_connections_work
+):
+    def hold(_request):
+        if between.generation and not do_new_connections_work:
+            between.closed.wait(300)
+
+    with Interposer(cluster, hold) as between:
+        run = start_and_await_watching(cluster, ["n0", "n1"], kubeconfig=between.kubeconfig, wait_timeout=20)
+        wait_for(lambda: (cluster.folder / "progress").read_text().startswith("1/2"), "n0 to be done")
+        between.stall()
+        result = run.result()
+    if do_new_connections_work:
+        assert codes(result) == ["no_csr"] and result["nodes"]["n0"]["done"]
+    else:
+        assert result["findings"][0]["code"] == "timeout" and result["failed"]
+
+
 def test_expired_watches_and_list_tokens_and_a_busy_server(cluster, kubelets):
     gone, seen = {"kind": "Status", "code": 410}, {}
 

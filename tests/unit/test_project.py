@@ -10,7 +10,7 @@ from lab import PROJECT
 CORE = PROJECT / "plugins/module_utils"
 RULES, IO, WORKFLOW, EDGE = range(4)
 WORKFLOWS = {
-    "_approval": {"approvals", "approve", "cluster", "follower", "kubelet", "run"},
+    "_approval": {"approvals", "approve", "cluster", "follower", "kubelet", "refresh", "run"},
     "_audit": {"files", "host", "kubeconfigs", "paths"},
     "_kubeconfig": {"identity", "local_server", "loopback", "sources", "verify"},
     "_pki": {"verify"},

@@ -141,6 +141,10 @@ class Fleet:
         self._stale = set()
         return steps
 
+    def awaits_first_proof(self) -> bool:
+        proofs = (self.evidence[name].proof for name in self.unfinished)
+        return any(proof.is_running and not proof.failure for proof in proofs)
+
     def would_approve(self, csr: Csr) -> bool:
         return csr in self._judged[csr.node][0].to_approve
 

@@ -20,6 +20,7 @@ from .evidence import Proof
 from .fleet import APPROVING, Fleet, Steps
 from .follower import Follower
 from .objects import Csr, Node, Raw
+from .refresh import Refresh
 from .request import NamedNode, Settings
 from .reserved import EVERYTHING, NOTHING, PRIMARY_ADDRESSES, ApiAddresses
 from .rounds import Moment, is_rebootstrap
@@ -30,7 +31,6 @@ _WRITERS, _PROVERS = 8, 16
 _TICK = 0.05
 _CROWD = 20
 _FULL_REVIEW = 5.0
-_SETTLE = 0.15  # for a new watch's backlog to arrive
 _PULSE_POLL, _LONGEST_PULSE_GAP = 1.0, 4.0
 _NAMES_AFTER = 1.0
 
@@ -63,8 +63,7 @@ class Call:
         self._written: dict[tuple[str, str], str] = {}
         self._answered: tuple[float, float] | None = None
         """The first and last of an unbroken run of answers."""
-        self._closing_since: float | None = None
-        self._settled_at: float | None = None
+        self._refresh = Refresh(api, self._followers)
 
     def _start(self, workers: Workers, job: Callable[[], T], then: Callable[[T], object] = lambda _value: None) -> None:
         """`then` runs in the loop, and so does the raising of anything that the job raised."""
@@ -212,17 +211,9 @@ class Call:
     def _is_confirmed(self, now: float) -> bool:
         """Success rests on watches opened after the last evidence, never on ones that may have died silently."""
         if self._fleet.unfinished or self._writing:
-            self._closing_since = self._settled_at = None
+            self._refresh.cancel()
             return False
-        self._closing_since = self._closing_since or now
-        behind = [one for one in self._followers if (one.connected_at or 0) < self._closing_since]
-        for follower in behind:
-            follower.reconnect()
-        if behind:
-            self._settled_at = None
-            return False
-        self._settled_at = self._settled_at or now + _SETTLE
-        return now >= self._settled_at and self._inbox.empty()
+        return self._refresh.advance(now) and self._inbox.empty()
 
     def _drain_inbox(self) -> None:
         with suppress(queue.Empty):
@@ -231,6 +222,12 @@ class Call:
                 time.sleep(_TICK)  # judging events in batches costs far less than waking for each
             for _item in range(self._inbox.qsize()):
                 self._inbox.get_nowait()()
+
+    def _judge(self, now: float) -> None:
+        self._fleet.tick(now)
+        moment = Moment(now, self._cluster.api.server_time(), self._answering_since(now))
+        self._take(self._fleet.advance(moment), now)
+        self._has_judged = True
 
     def _loop(self, on_turn: Callable[[], None]) -> bool:
         """Whether it ended before the deadline."""
@@ -244,11 +241,7 @@ class Call:
                 if now - reviewed_at > _FULL_REVIEW:
                     self._fleet.reconsider()
                     reviewed_at = now
-                self._fleet.tick(now)
-                self._take(
-                    self._fleet.advance(Moment(now, self._cluster.api.server_time(), self._answering_since(now))), now
-                )
-                self._has_judged = True
+                self._judge(now)
             is_busy = not has_listed or self._depth_asked > self._fleet.reserved.owners.depth or bool(self._writing)
             if not is_busy and (self._check_mode or self._is_confirmed(now)):
                 return True
@@ -256,6 +249,27 @@ class Call:
             if now >= (self._look_until if is_busy else self._deadline + is_closing):
                 return False
             on_turn()
+
+    def _look_again(self) -> bool:
+        """Past the deadline: whether fresh watches bear out the verdicts. A dead connection is no node's fault."""
+        if not self._has_judged or not self._fleet.unfinished:
+            return False
+        self._refresh.cancel()
+        until, is_fresh = time.monotonic() + self._cluster.api.timeout, False
+        while not self._cluster.failing and (now := time.monotonic()) < until:
+            had_unfinished = bool(self._fleet.unfinished)
+            self._judge(now)
+            if self._fleet.unfinished:
+                is_fresh = self._refresh.advance(now)
+                if is_fresh and not self._fleet.awaits_first_proof():
+                    return True
+            elif had_unfinished:
+                self._refresh.cancel()  # success at the last moment needs a refresh of its own
+                is_fresh = False
+            elif self._is_confirmed(now):
+                return True
+            self._drain_inbox()
+        return is_fresh and not self._cluster.failing
 
     def progress(self) -> str:
         failure = next(iter(list(self._cluster.failing.values())), None)
@@ -265,8 +279,6 @@ class Call:
         failure = next(iter(list(self._cluster.failing.values())), None)
         if failure:
             return [failure.finding]
-        if self._has_judged and self._fleet.unfinished:
-            return []
         message = "The API did not answer in time, so the nodes' state could not be confirmed."
         return [
             error(
@@ -279,7 +291,7 @@ class Call:
 
     def run(self, on_turn: Callable[[], None] = lambda: None) -> tuple[dict[str, Any], list[Finding]]:
         try:
-            trouble = [] if self._loop(on_turn) else self._outage()
+            trouble = [] if self._loop(on_turn) or self._look_again() else self._outage()
         except Problem as failure:
             trouble = [failure.finding]
         finally:

@@ -113,6 +113,9 @@ class Api:
         self._headers = urllib3.response.HTTPHeaderDict  # type: ignore[attr-defined]
         self._failures = (urllib3.exceptions.HTTPError, OSError, HTTPException, ValueError)
 
+    def drop_idle_connections(self) -> None:
+        self._session[0].clear()
+
     def server_time(self) -> float:
         """The API server's clock, which stamps CSRs."""
         date, read_at = self._last_date
@@ -146,7 +149,7 @@ class Api:
                 text = b"" if 200 <= response.status < 300 else response.data
         except ApiError as failure:
             if failure.finding.code == "timeout":
-                pool.clear()  # its idle connections may be as dead as this one
+                self.drop_idle_connections()  # they may be as dead as this one
             raise
         if date := response.headers.get("Date"):
             self._last_date = (date, time.monotonic())

@@ -4,9 +4,10 @@ JOBS ?= 3
 BIN := $(CURDIR)/.venv/bin
 READY := .venv/.ready
 LAB := $(BIN)/python -m lab
-LAB_SUITES := repair approval faults trust versions loopback
 # The longest first, so that none is left running alone.
 CHECKS := repair approval faults trust sanity versions lint loopback unit
+WITHOUT_LAB := sanity lint unit
+LAB_SUITES := $(filter-out $(WITHOUT_LAB),$(CHECKS))
 export PYTHONWARNINGS := ignore:DSA is deprecated
 # pip compiles nothing, so Python must keep what it compiles on first use.
 unexport PYTHONDONTWRITEBYTECODE
@@ -17,7 +18,7 @@ export ANSIBLE_COLLECTIONS_PATH := $(CURDIR)/build/collections
 
 # Each suite has a lab of its own, so they can run side by side.
 test: $(READY)
-	@checks="$(CHECKS)"; $(LAB) install || checks="$(filter-out $(LAB_SUITES),$(CHECKS))"; \
+	@checks="$(CHECKS)"; $(LAB) install || checks="$(WITHOUT_LAB)"; \
 	$(MAKE) --no-print-directory --keep-going --output-sync -j$(JOBS) $$checks && \
 	if [ "$$checks" != "$(CHECKS)" ]; then echo "NOT RUN: the tests that need the lab, for the reason above."; [ -z "$$CI" ]; fi
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import time
 from functools import partial
 from typing import Any
@@ -14,7 +15,11 @@ from ..plugin_utils import _play
 class ActionModule(Normal):  # type: ignore[misc]
     def run(self, tmp: None = None, task_vars: dict[str, Any] | None = None) -> dict[str, Any]:
         before = time.time()
-        result = _play.run_for_role(self, task_vars, partial(super().run, tmp, task_vars))
+        gc.disable()  # Ansible parses every file that it packs, and the collector would walk those trees again and again
+        try:
+            result = _play.run_for_role(self, task_vars, partial(super().run, tmp, task_vars))
+        finally:
+            gc.enable()
         if result.get("time"):
             result["clock_offset"] = [result["time"] - time.time(), result["time"] - before]
         return result

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import base64
 import hashlib
-import inspect
 from contextlib import suppress
 from typing import Any
 
@@ -12,6 +11,7 @@ from .._findings import Problem, problem, unchecked
 from . import pem
 
 with suppress(ImportError):
+    from cryptography import __version__ as cryptography_version
     from cryptography import x509
     from cryptography.exceptions import UnsupportedAlgorithm
     from cryptography.hazmat.primitives import serialization
@@ -49,8 +49,8 @@ def _public_part(label: str, der: bytes, subject: str) -> bytes:
         if label not in PRIVATE_LABELS:
             return public_der(serialization.load_der_public_key(der))
         # Testing an RSA key's primes takes 50 ms or more, and this key is never used.
-        skip = "unsafe_skip_rsa_key_validation"
-        options: Any = {skip: True} if skip in inspect.signature(serialization.load_der_private_key).parameters else {}
+        can_skip = int(cryptography_version.partition(".")[0]) >= 39
+        options: Any = {"unsafe_skip_rsa_key_validation": True} if can_skip else {}
         return public_der(serialization.load_der_private_key(der, None, **options).public_key())
     except UnsupportedAlgorithm:
         message = "This host's cryptography library does not know the key's algorithm."

@@ -40,15 +40,14 @@ def preflight() -> None:
         for pipelining in (False, True):
             runs = ((str(loop),), ("kubetrust.pki.preflight", "--limit=m1"))
             rounds = [
-                [_time(run[0], inventory, *run[1:], pipelining=pipelining) for run in runs]
-                for _ in range(2 * ROUNDS - 1)
+                [_time(run[0], inventory, *run[1:], pipelining=pipelining) for run in runs] for _ in range(5 * ROUNDS)
             ]
             theirs, ours = (statistics.median(column) for column in zip(*rounds))
             print(
-                f"one master, pipelining {'on' if pipelining else 'off'}: x509_certificate_info on {len(paths)} files {theirs:.1f} s,",
+                f"one master, pipelining {'on' if pipelining else 'off'}: x509_certificate_info on {len(paths)} files {theirs:.2f} s,",
                 end=" ",
             )
-            print(f"preflight {ours:.1f} s, ratio {ours / theirs:.2f} (target 0.5)")
+            print(f"preflight {ours:.2f} s, ratio {ours / theirs:.2f} (target 0.5)")
 
         cluster.start_kubelet("w1")
         ModuleRun("csr_approve_wait", {"kubeconfig": cluster.admin_kubeconfig, "nodes": ["w1"]}).result()

@@ -11,12 +11,13 @@ from typing import Any
 from ansible.module_utils.basic import AnsibleModule, missing_required_lib
 
 from ._findings import ERROR, Finding, Problem, error, errors_in, failure_message, printable
+from ._secrets import looks_secret
 
 Outcome = tuple[dict[str, Any], Sequence[Finding]]
 _PACKAGES = {"cryptography.x509": "cryptography", "yaml": "PyYAML", "kubernetes.client.rest": "kubernetes"}
 CRYPTOGRAPHY, YAML, KUBERNETES = _PACKAGES
 _DURATIONS = ("wait_timeout", "request_timeout", "warn_days", "min_days", "progress_interval", "restart_timeout")
-_SECRET = re.compile(r"PRIVATE KEY|:[^/\s:@]{1,200}@")  # or a password in a URL
+_URL_PASSWORD = re.compile(r":[^/\s:@]{1,200}@")
 _LARGEST_DURATION = 1_000_000
 
 
@@ -44,7 +45,10 @@ def _hide_misplaced_secrets(options: dict[str, Any]) -> None:
     """Ansible echoes the options, and a key or a whole kubeconfig may have been given where its path belongs."""
     for name, value in options.items():
         is_content = name in ("kubeconfig", "path") and (isinstance(value, dict) or "\n" in str(value))
-        if is_content or _SECRET.search(str(value)):
+        if is_content or any(
+            looks_secret(str(one)) or _URL_PASSWORD.search(str(one))
+            for one in (value if isinstance(value, list) else [value])
+        ):
             options[name] = "(hidden)"
 
 

@@ -144,14 +144,24 @@ def client_pair(user: Entry) -> tuple[Material, Material] | None:
     return (certificate, key) if certificate and key else None
 
 
+def stored_token(user: Entry, tree: Tree = HOST) -> str:
+    """As kubectl: the file wins, and `token` stands in while the file cannot be read."""
+    inline, path = str(user.get("token")).strip(), user.file("tokenFile")
+    if not path:
+        return inline
+    try:
+        token, cause = tree.read(path).decode("utf-8-sig", errors="replace").strip(), "It is empty."
+    except Problem as failure:
+        token, cause = "", failure.finding.message
+    if not token and not inline:  # the path is not shown: a token of any shape may have been put there
+        fix = "Restore the file or, if this field holds the token itself, rename it to token."
+        raise user.invalid(f"{user.at('tokenFile')} gives no token. {cause}", fix)
+    return token or inline
+
+
 def _stored_authorization(user: Entry) -> str:
-    if token_file := user.file("tokenFile"):
-        token = HOST.read(token_file).decode("utf-8-sig", errors="replace").strip()
-        if not token:
-            raise problem("unreadable", token_file, "The token file is empty.", "Restore it.")
+    if token := stored_token(user):
         return f"Bearer {token}"
-    if user.get("token").strip():
-        return f"Bearer {user.get('token').strip()}"
     if user.get("username"):
         return "Basic " + base64.b64encode(f"{user.get('username')}:{user.get('password')}".encode()).decode()
     provider = Entry(user.path, user.at("auth-provider"), user.get("auth-provider", dict))

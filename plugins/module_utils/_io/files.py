@@ -11,6 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from .._findings import Problem, problem
+from .._secrets import looks_secret
 
 MAX_BYTES = 4 * 2**20
 _MAX_LINKS = 40
@@ -63,7 +64,7 @@ class Tree:
             return []
 
     def read(self, path: str) -> bytes:
-        if "\n" in path or "\0" in path or "-----BEGIN" in path or len(path) > 1024:
+        if "\n" in path or "\0" in path or looks_secret(path) or len(path) > 1024:
             raise problem("unreadable", "a path", "It looks like a file's content.", "Give the path of a file instead.")
         try:
             # Non-blocking, or opening a named pipe would wait for ever.

@@ -10,6 +10,7 @@ from typing import Any
 
 from .._findings import Problem, listed, problem
 from .._pki.names import Endpoint
+from .._secrets import looks_secret
 from . import model
 from .model import Entry, Kubeconfig
 
@@ -17,7 +18,7 @@ Document = dict[str, Any]
 IdentityOf = Callable[[Entry], Hashable]
 _SHOWN = {
     "apiVersion", "kind", "current-context", "name", "cluster", "user", "namespace", "server", "tls-server-name",
-    "certificate-authority", "client-certificate", "client-key", "tokenFile", "insecure-skip-tls-verify",
+    "certificate-authority", "client-certificate", "client-key", "insecure-skip-tls-verify",
 }  # fmt: skip
 _STRUCTURE = {"clusters", "users", "contexts", "cluster", "user", "context"}
 
@@ -147,4 +148,4 @@ def redacted(value: Any, key: str = "cluster") -> Any:
     if key in _STRUCTURE and isinstance(value, list):
         return [redacted(item, key) for item in value]
     is_harmless = key in _SHOWN and not isinstance(value, (dict, list)) and not (key == "server" and "@" in str(value))
-    return value if is_harmless and "-----BEGIN" not in str(value) else "(hidden)"
+    return value if is_harmless and not looks_secret(str(value)) else "(hidden)"

@@ -10,6 +10,7 @@ from typing import Any
 
 from .._findings import Problem, listed, problem
 from .._pki.names import Endpoint, parse_endpoint
+from .._secrets import looks_secret
 from . import document as documents
 
 _TYPE_NAMES = {str: "text (put it in quotes)", bool: "true or false, unquoted", list: "a list", dict: "a mapping"}
@@ -42,6 +43,10 @@ class Entry:
     def file(self, key: str) -> str | None:
         """Relative paths start from the folder of the file that holds the entry, with links unresolved."""
         path = self.get(key)
+        if "\n" in path or looks_secret(path):
+            meant = "token" if key == "tokenFile" else f"{key}-data"
+            message = f"{self.at(key)} should be a path, but holds what looks like a key, certificate or token."
+            raise self.invalid(message, f"Rename it to {meant}, or give a file's path.")
         return posixpath.normpath(posixpath.join(posixpath.dirname(self.path), path)) if path else None
 
     def invalid(self, message: str, fix: str) -> Problem:

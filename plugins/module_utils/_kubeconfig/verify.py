@@ -43,8 +43,7 @@ def check_files(selection: Selection, demands: Demands, tree: Tree = HOST) -> tu
         findings.append(failure.finding)
     try:
         model.require_credentials(selection.user)
-        if token_file := selection.user.file("tokenFile"):
-            tree.read(token_file)
+        credentials.stored_token(selection.user, tree)
         if pair := credentials.client_pair(selection.user):
             certificate, key = pair
             chain = certificates.parse(credentials.content(certificate, tree), certificate.subject)

@@ -5,22 +5,24 @@ BIN := $(CURDIR)/.venv/bin
 READY := .venv/.ready
 LAB := $(BIN)/python -m lab
 # The longest first, so that none is left running alone.
-CHECKS := repair approval faults trust sanity versions lint loopback unit
+WITHOUT_PODS := approval faults trust sanity versions lint loopback unit
 WITHOUT_LAB := sanity lint unit
-LAB_SUITES := $(filter-out $(WITHOUT_LAB),$(CHECKS))
+WITH_PODS := lifecycle links repair rotate
+LAB_SUITES := $(filter-out $(WITHOUT_LAB) lifecycle,$(WITHOUT_PODS) $(WITH_PODS))
 export PYTHONWARNINGS := ignore:DSA is deprecated
 # pip compiles nothing, so Python must keep what it compiles on first use.
 unexport PYTHONDONTWRITEBYTECODE
 export PATH := $(BIN):$(PATH)
 export ANSIBLE_COLLECTIONS_PATH := $(CURDIR)/build/collections
 
-.PHONY: test unit lint sanity demo bench matrix $(LAB_SUITES)
+.PHONY: test unit lint sanity demo bench matrix lifecycle $(LAB_SUITES)
 
-# Each suite has a lab of its own, so they can run side by side.
+# Each suite has a lab of its own. Two cores carry several without pods, or one with.
 test: $(READY)
-	@checks="$(CHECKS)"; $(LAB) install || checks="$(WITHOUT_LAB)"; \
-	$(MAKE) --no-print-directory --keep-going --output-sync -j$(JOBS) $$checks && \
-	if [ "$$checks" != "$(CHECKS)" ]; then echo "NOT RUN: the tests that need the lab, for the reason above."; [ -z "$$CI" ]; fi
+	@status=0; quick="$(WITHOUT_PODS)"; $(LAB) install || quick="$(WITHOUT_LAB)"; \
+	$(MAKE) --no-print-directory --keep-going --output-sync -j$(JOBS) $$quick || status=1; \
+	if $(LAB) install pods; then $(MAKE) --no-print-directory --keep-going -j1 $(WITH_PODS) || status=1; \
+	else echo "NOT RUN: the tests that need what is named above."; [ -z "$$CI" ] || status=1; fi; exit $$status
 
 $(READY): requirements.txt requirements-dev.txt
 	$(PYTHON) -m venv .venv
@@ -31,7 +33,11 @@ unit: $(READY)
 	pytest -q tests/unit
 
 $(LAB_SUITES): $(READY)
-	$(LAB) run pytest -q tests/$@ </dev/null
+	$(LAB) run pytest -q tests/$@ $(if $(ONLY),-k '$(ONLY)') </dev/null
+
+lifecycle: $(READY)
+	pytest -q tests/lifecycle/test_seal.py </dev/null
+	$(LAB) run pytest -q tests/lifecycle/test_install_and_upgrade.py </dev/null
 
 lint: $(READY)
 	python -c "from lab import plays; plays.link_collection()"

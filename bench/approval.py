@@ -15,11 +15,12 @@ from pathlib import Path
 from typing import Any
 
 from lab import LabError, pki
-from lab.cluster import ENDPOINT, Cluster
+from lab.cluster import Cluster
 from lab.host import wait_for
 from lab.interposer import Interposer
 from lab.modules import ModuleRun
 from lab.simulated import BOOTSTRAPPER, Kubelets, pending_csr
+from lab.site import ENDPOINT
 
 ROUNDS = 3
 

@@ -13,9 +13,10 @@ from ansible_collections.kubetrust.pki.plugins.filter.pki import pki_drift
 
 from bench.approval import ROUNDS, fast_cluster
 from lab import BUILD, LabError, plays
-from lab.cluster import PKI, Cluster
+from lab.cluster import Cluster
 from lab.modules import ModuleRun
 from lab.simulated import Kubelets
+from lab.site import PKI
 
 
 def _time(playbook: str | Path, inventory: Path, *arguments: str, pipelining: bool = True, **variables: Any) -> float:

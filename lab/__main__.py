@@ -1,4 +1,4 @@
-"""`python -m lab install` prepares this machine; `python -m lab run COMMAND` runs a command sealed."""
+"""`python -m lab install [pods]` prepares this machine; `python -m lab run COMMAND` runs a command sealed."""
 
 import os
 import sys
@@ -12,7 +12,10 @@ def main(arguments: list[str]) -> int:
         return 2
     try:
         seal.check_possible()
-        programs.install()
+        why_no_pods = seal.why_no_pods()
+        if arguments == ["install", "pods"] and why_no_pods:
+            raise LabError(why_no_pods)
+        programs.install(with_pods=not why_no_pods)
     except LabError as error:
         print(f"The lab cannot run here: {error}", file=sys.stderr)
         return 1

@@ -38,10 +38,11 @@ class Api:
 
     def __init__(self, kubeconfig: Path, server: str, *, keep_alive: bool = False) -> None:
         self.context, self.server, self._keep_alive = client_context(kubeconfig), server, keep_alive
+        self.timeout = 60
         self._idle: list[http.client.HTTPSConnection] = []
 
     def _connect(self) -> http.client.HTTPSConnection:
-        return http.client.HTTPSConnection(urlsplit(self.server).netloc, context=self.context, timeout=60)
+        return http.client.HTTPSConnection(urlsplit(self.server).netloc, context=self.context, timeout=self.timeout)
 
     def send(self, method: str, path: str, body: Any = None, who: Sequence[str] = ()) -> tuple[int, str]:
         try:

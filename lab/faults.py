@@ -14,8 +14,9 @@ from cryptography import x509
 from cryptography.hazmat.primitives.asymmetric import rsa
 
 from lab import pki
-from lab.cluster import PKI, Cluster
+from lab.cluster import Cluster
 from lab.host import Host, wait_for
+from lab.site import PKI
 
 
 @contextlib.contextmanager

@@ -14,7 +14,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
 from lab import faults, pki
-from lab.cluster import ENDPOINT_NAME, Cluster
+from lab.cluster import Cluster
+from lab.site import ENDPOINT_NAME
 
 LOSE_REPLY = "lose the reply"
 Answer = tuple[int, Any]

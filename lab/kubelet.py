@@ -7,7 +7,8 @@ import shutil
 from typing import TYPE_CHECKING
 
 from lab import programs
-from lab.host import Host, wait_for
+from lab.host import wait_for
+from lab.plain_host import PlainHost
 
 if TYPE_CHECKING:
     from lab.cluster import Cluster
@@ -26,7 +27,7 @@ containerd.snapshotter = "native"
 """
 
 
-def _show_tuned_kernel(host: Host) -> None:
+def _show_tuned_kernel(host: PlainHost) -> None:
     """A kubelet from before user namespaces exits unless it can set these, so the host is shown them as set."""
     wanted = {"vm/overcommit_memory": 1, "vm/panic_on_oom": 0, "kernel/panic": 10, "kernel/panic_on_oops": 1}
     wanted |= {"kernel/keys/root_maxkeys": 1_000_000, "kernel/keys/root_maxbytes": 25_000_000}
@@ -38,7 +39,7 @@ def _show_tuned_kernel(host: Host) -> None:
 
 def prepare(
     cluster: Cluster,
-    host: Host,
+    host: PlainHost,
     *,
     version: str | None = None,
     serving_csr: bool = True,
@@ -98,6 +99,6 @@ def prepare(
     )  # fmt: skip
 
 
-def remove_credentials(host: Host) -> None:
+def remove_credentials(host: PlainHost) -> None:
     host.path(KUBECONFIG).unlink(missing_ok=True)
     shutil.rmtree(host.path("/var/lib/kubelet/pki"), ignore_errors=True)

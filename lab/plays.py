@@ -4,16 +4,13 @@ from __future__ import annotations
 
 import json
 import os
-import shlex
 import subprocess
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from lab import BUILD, PROJECT
-
-if TYPE_CHECKING:
-    from lab.cluster import Cluster
+from lab.site import Site
 
 COLLECTIONS = BUILD / "collections"
 
@@ -43,21 +40,14 @@ def environment() -> dict[str, str]:
     }
 
 
-def inventory(cluster: Cluster, *, down: tuple[str, ...] = (), suffix: str = "") -> Path:
+def inventory(cluster: Site[Any], *, down: tuple[str, ...] = (), suffix: str = "") -> Path:
     """`down` hosts are unreachable; `suffix` makes inventory names differ from node names."""
+    shared = {"ansible_python_interpreter": cluster.host_python, "ansible_remote_tmp": "/tmp/ansible"}
+    cut_off = {"lab_enter": "", "ansible_port": 9}
 
     def group(hosts: list[Any]) -> dict[str, Any]:
-        members = {
-            host.name + suffix: {
-                "lab_enter": "" if host.name in down else shlex.join(host.enter),
-                "ansible_connection": "lab_host",
-                "ansible_user": "root",
-                "ansible_python_interpreter": cluster.host_python,
-                "ansible_remote_tmp": "/tmp/ansible",
-            }
-            for host in hosts
-        }
-        return {"hosts": members}
+        own = {host.name: cluster.connection(host) | (cut_off if host.name in down else {}) for host in hosts}
+        return {"hosts": {name + suffix: variables | shared for name, variables in own.items()}}
 
     path = cluster.folder / f"inventory{suffix}{'-'.join(down)}.json"
     path.write_text(json.dumps({"control_plane": group(cluster.masters), "workers": group(cluster.workers)}))

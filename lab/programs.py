@@ -18,6 +18,14 @@ ETCD = "etcd==3.4.16"
 OPENSSH = "openssh==10.5p1"
 # Debian's stable release fixes these versions.
 DEBIAN_PACKAGES = {"containerd": "containerd", "haproxy": "haproxy", "ip": "iproute2", "nsenter": "util-linux"}
+FOR_PODS = {
+    "/lib/systemd/systemd": "systemd",
+    "/usr/lib/cni/ptp": "containernetworking-plugins",
+    "nft": "nftables",
+    "curl": "curl",
+    "sudo": "sudo",
+    "pkill": "procps",
+}
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "kubetrust-pki"
 SEARCH_PATH = f"{os.environ['PATH']}:/usr/sbin:/sbin"
 
@@ -55,8 +63,8 @@ def openssh() -> Path:
     return conda_prefix("openssh", OPENSSH)
 
 
-def install_debian_packages() -> None:
-    missing = [package for program, package in DEBIAN_PACKAGES.items() if not shutil.which(program, path=SEARCH_PATH)]
+def install_debian_packages(packages: dict[str, str]) -> None:
+    missing = [package for program, package in packages.items() if not shutil.which(program, path=SEARCH_PATH)]
     if not missing:
         return
     command = ["apt-get", "install", "--yes", "--no-install-recommends", *missing]
@@ -70,8 +78,9 @@ def install_debian_packages() -> None:
         raise LabError(f"`{' '.join(command)}` failed ({error}): run it as root") from error
 
 
-def install() -> None:
-    install_debian_packages()
-    openssh()
+def install(*, with_pods: bool) -> None:
+    install_debian_packages(DEBIAN_PACKAGES | (FOR_PODS if with_pods else {}))
+    if with_pods:
+        openssh()
     for version in {KUBERNETES, PREVIOUS}:
         kubernetes(version)

@@ -16,8 +16,9 @@ from typing import Any
 
 from lab import LabError, pki
 from lab.api import Api
-from lab.cluster import ENDPOINT, Cluster
+from lab.cluster import Cluster
 from lab.host import run
+from lab.site import ENDPOINT
 
 LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases"
 BOOTSTRAPPER = ("system:bootstrap:labtok", "system:bootstrappers")

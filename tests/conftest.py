@@ -5,6 +5,7 @@ from hypothesis import HealthCheck, settings
 
 from lab import plays
 from lab.cluster import Cluster
+from lab.pods.cluster import PodsCluster
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -17,6 +18,13 @@ def cluster(request):
     """One lab for the run. Each folder of lab tests is a run of its own."""
     with Cluster(request.session.items[0].path.parent.name + os.environ.get("LAB_LOG_SUFFIX", "")) as running:
         yield running
+
+
+@pytest.fixture(scope="session")
+def pods_cluster(request):
+    """Three masters and w1, made by kubeadm. w2 is ready to join."""
+    with PodsCluster(request.session.items[0].path.parent.name, workers=2) as running:
+        yield running.install(leaving_out=("w2",))
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ from lab import PROJECT, plays
 from lab.host import wait_for
 from lab.modules import ModuleRun
 
-EXAMPLES = PROJECT / "docs/examples"
+EXAMPLES, PLAYS = PROJECT / "docs/examples", PROJECT / "tests/plays"
 # For a call that is meant to time out, but must first see a Lease renewed or make a request, on a busy machine too.
 # It is no time for a kubelet to join in: one that was kept waiting asks again only every 32 s.
 LONG_ENOUGH_TO_JUDGE = 12
@@ -78,7 +78,7 @@ class Play:
 
     def finish(self, *, succeeds=True):
         try:
-            self.process.wait(400)
+            self.process.wait(1800)
             self._reader.join(60)
         finally:
             self.process.kill()

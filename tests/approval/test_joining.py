@@ -7,9 +7,9 @@ import pytest
 import yaml
 
 from lab import kubelet, pki
-from lab.cluster import PKI
 from lab.host import wait_for
 from lab.simulated import BOOTSTRAPPER, as_node, pending_csr
+from lab.site import PKI
 from tests.helpers import (
     EXAMPLES,
     LONG_ENOUGH_TO_JUDGE,

@@ -9,7 +9,7 @@ import pytest
 
 from lab import PROJECT, kubelet, plays, programs
 from lab.host import run, wait_for
-from tests.helpers import EXAMPLES, LONG_ENOUGH_TO_JUDGE, Play, join, works
+from tests.helpers import LONG_ENOUGH_TO_JUDGE, PLAYS, Play, join, works
 
 APPROVE = "kubetrust.pki.approve"
 
@@ -25,7 +25,7 @@ def test_install_play_with_become_limit_check_and_other_inventory_names(cluster)
     for host in cluster.hosts.values():
         host.write("/usr/local/bin/lab-sudo", '#!/bin/sh\nwhile [ "$1" != /bin/sh ]; do shift; done\nexec "$@"\n')
         host.path("/usr/local/bin/lab-sudo").chmod(0o755)
-    arguments = (EXAMPLES / "install.yml", inventory, "--limit=workers")
+    arguments = (PLAYS / "join_kubelets.yml", inventory, "--limit=workers")
 
     Play(*arguments, "--check", env=hostile, admin_kubeconfig=cluster.admin_kubeconfig).finish()
     assert list(cluster.csr_states().values()) == ["Pending"]
@@ -73,9 +73,7 @@ def test_upgrade_play_with_the_first_master_and_delegate_down(cluster):
             "new_kubelet": cluster.programs / "kubelet",
             "cert_preflight_ignore": ["unreachable"],
         }
-        Play(
-            EXAMPLES / "upgrade_control_plane.yml", plays.inventory(cluster, down=("m1",)), "--limit=m2,m3", **wanted
-        ).finish()
+        Play(PLAYS / "upgrade_kubelets.yml", plays.inventory(cluster, down=("m1",)), "--limit=m2,m3", **wanted).finish()
     finally:
         cluster.start_apiservers(cluster["m1"])
     nodes = cluster.api.get("/api/v1/nodes")["items"]
@@ -127,7 +125,6 @@ def test_installed_outside_the_checkout_it_joins_a_node(cluster, tmp_path, sourc
     }
     cluster.start_kubelet("w1")
     env = {"ANSIBLE_COLLECTIONS_PATH": str(tmp_path / "installed"), "ANSIBLE_COLLECTIONS_SCAN_SYS_PATH": "0"}
-    env["TEST_PACKED_MODULES"] = ""  # those came from the checkout
     Play(
         APPROVE, plays.inventory(cluster), "--limit=w1", env=env, csr_approve_kubeconfig=cluster.admin_kubeconfig
     ).finish()

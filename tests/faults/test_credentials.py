@@ -6,9 +6,9 @@ import sys
 import pytest
 
 from lab import faults, pki
-from lab.cluster import ENDPOINT
 from lab.interposer import Interposer
 from lab.simulated import BOOTSTRAPPER, Kubelets, pending_csr
+from lab.site import ENDPOINT
 from tests.helpers import approve, codes, module, start_and_await_watching, write_json
 
 

@@ -8,9 +8,9 @@ import time
 import pytest
 
 from lab import faults, kubelet, plays, programs
-from lab.cluster import ENDPOINT, PKI
 from lab.host import wait_for
 from lab.kubelet import KUBECONFIG
+from lab.site import ENDPOINT, PKI
 from tests.helpers import EXAMPLES, Play, approve, module, preflight, works, write_json
 
 

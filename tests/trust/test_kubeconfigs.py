@@ -9,10 +9,10 @@ import pytest
 import yaml
 
 from lab import faults, pki, plays
-from lab.cluster import ENDPOINT, PKI
 from lab.host import wait_for
 from lab.kubelet import BOOTSTRAP_KUBECONFIG, KUBECONFIG
 from lab.simulated import LEASES, as_node, pending_csr
+from lab.site import ENDPOINT, PKI
 from tests.helpers import approve, codes, module, works
 from tests.lab_faults import CANNOT_CONNECT
 

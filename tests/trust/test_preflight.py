@@ -5,9 +5,9 @@ import os
 import pytest
 
 from lab import faults, pki, plays
-from lab.cluster import ENDPOINT, PKI
 from lab.host import wait_for
 from lab.kubelet import BOOTSTRAP_KUBECONFIG, KUBECONFIG
+from lab.site import ENDPOINT, PKI
 from tests.helpers import preflight, write_json
 from tests.lab_faults import CANNOT_CONNECT
 

@@ -1,0 +1,119 @@
+"""Masters behind the balancer with stacked etcd, and workers, all with serverTLSBootstrap."""
+
+from __future__ import annotations
+
+import json
+import secrets
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from lab import programs
+from lab.host import run, succeeds, wait_for
+from lab.pods import images, settings
+from lab.pods.host import LOGIN, SystemdHost
+from lab.site import PKI, Site
+
+COMPONENTS = ("etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubelet")
+_KUBEADM = "kubeadm.k8s.io/v1beta4"
+
+
+class PodsCluster(Site[SystemdHost]):
+    """Its hosts come up bare. `install` makes them a cluster, and so does the example install play."""
+
+    health_check = "check check-ssl verify none inter 2s downinter 500ms rise 1 fall 1"
+
+    def __init__(self, name: str, *, masters: int = 3, workers: int = 1, version: str = programs.CURRENT) -> None:
+        super().__init__(name, SystemdHost, masters=masters, workers=workers, version=version)
+        self._key, self._certificate_key = self.folder / "key", secrets.token_hex(32)
+
+    def _start(self) -> None:
+        run(programs.openssh() / "ssh-keygen", "-t", "ed25519", "-N", "", "-f", self._key)
+        (self.folder / "known_hosts").write_text(f"* {self._key.with_suffix('.pub').read_text()}")
+        run("cp", "-a", images.store(*dict.fromkeys((self.version, programs.CURRENT))), self.folder / "images")
+        for host in self.hosts.values():
+            host.neighbours = [other.number for other in self.hosts.values()]
+            host.allow_login(self._key)
+            host.write(f"{settings.PATCHES}/etcd.json", json.dumps(settings.ETCD_PATCH))
+            images.share(self.folder / "images", host.path("/var/lib/containerd"))
+            for program in ("kubeadm", "kubectl", "kubelet", "etcdctl"):
+                host.link_program(self.programs / program)
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(SystemdHost.boot, self.hosts.values()))
+        self.start_balancer()
+
+    def connection(self, host: SystemdHost) -> dict[str, Any]:
+        return settings.variables(host.address, self.version) | {
+            "ansible_host": host.address,
+            "ansible_user": LOGIN,
+            "ansible_ssh_private_key_file": str(self._key),
+            "ansible_ssh_common_args": f"-F none -o UserKnownHostsFile={self.folder}/known_hosts -o ServerAliveInterval=5",
+            "ansible_control_path_dir": str(self.folder / "ssh"),
+            **{f"ansible_{tool}_executable": str(programs.openssh() / tool) for tool in ("ssh", "sftp", "scp")},
+        }
+
+    def _kubeadm(self, host: SystemdHost, command: list[str], own: dict[str, Any], *more: dict[str, Any]) -> None:
+        node = settings.variables(host.address, self.version)["kubeadm_node"]
+        first = {"apiVersion": _KUBEADM, "nodeRegistration": node, "patches": {"directory": settings.PATCHES}} | own
+        host.write("/root/kubeadm.yaml", "\n---\n".join(map(json.dumps, (first, *more))))
+        (host.logs / "kubeadm.log").write_text(host.run("kubeadm", *command, "--config=/root/kubeadm.yaml"))
+
+    def _init(self, host: SystemdHost) -> None:
+        given = settings.variables(host.address, self.version)
+        own = {"bootstrapTokens": [{"token": self.bootstrap_token}], "certificateKey": self._certificate_key}
+        shared = {"apiVersion": _KUBEADM, "kind": "ClusterConfiguration", "controlPlaneEndpoint": given["api_endpoint"]}
+        kubelet = {"apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration"}
+        proxy = {"apiVersion": "kubeproxy.config.k8s.io/v1alpha1", "kind": "KubeProxyConfiguration"}
+        self._kubeadm(
+            host,
+            ["init", "--upload-certs"],
+            {"kind": "InitConfiguration"} | own,
+            shared | given["kubeadm_cluster"],
+            kubelet | given["kubeadm_kubelet"] | {"serverTLSBootstrap": True},
+            proxy | given["kubeadm_proxy"],
+        )
+
+    def join(self, host: SystemdHost) -> None:
+        """With the endpoint and CA hashes that kubeadm itself hands out."""
+        words = self.masters[0].run("kubeadm", "token", "create", "--print-join-command").split()
+        token = {
+            "apiServerEndpoint": words[2],
+            "token": words[words.index("--token") + 1],
+            "caCertHashes": [word for word in words if word.startswith("sha256:")],
+        }
+        as_master = {"controlPlane": {"certificateKey": self._certificate_key}} if host in self.masters else {}
+        self._kubeadm(host, ["join"], {"kind": "JoinConfiguration", "discovery": {"bootstrapToken": token}} | as_master)
+
+    def install(self, *, leaving_out: tuple[str, ...] = ()) -> PodsCluster:
+        self._init(self.masters[0])
+        self.fetch_admin_kubeconfig()
+        with ThreadPoolExecutor() as pool:
+            workers = pool.map(self.join, [host for host in self.workers if host.name not in leaving_out])
+            for host in self.masters[1:]:  # etcd takes one learner at a time
+                self.join(host)
+            list(workers)
+        wait_for(self._approve_and_look, "every node to work", 180)
+        return self
+
+    def _approve_and_look(self) -> bool:
+        if pending := [name for name, state in self.csr_states().items() if state == "Pending"]:
+            self.kubectl("certificate", "approve", *pending)
+        return self.nodes_work()
+
+    @property
+    def joined(self) -> list[SystemdHost]:
+        return [host for host in self.hosts.values() if host.pid and host.path("/etc/kubernetes/kubelet.conf").exists()]
+
+    def nodes_work(self) -> bool:
+        return all(self.is_ready(host.name) and self.reaches_kubelet(host.name) for host in self.joined)
+
+    def etcdctl(self, host: SystemdHost, *arguments: str, pair: str = f"{PKI}/etcd/healthcheck-client") -> str:
+        flags = (f"--cacert={PKI}/etcd/ca.crt", f"--cert={pair}.crt", f"--key={pair}.key", "--command-timeout=3s")
+        return host.run("etcdctl", "--endpoints=https://127.0.0.1:2379", *flags, *arguments)
+
+    def wait_until_whole(self) -> None:
+        for host in (host for host in self.masters if host.pid):
+            self.wait_for_apiserver(host)
+            wait_for(lambda host=host: succeeds(lambda: self.etcdctl(host, "endpoint", "health")), "etcd")  # type: ignore[misc]
+            for port in (10257, 10259):
+                wait_for(lambda host=host, port=port: host.run("ss", "-Hltn", f"sport = :{port}"), f"port {port}", 180)  # type: ignore[misc]
+        wait_for(self.nodes_work, "every node to work", 180)

@@ -11,8 +11,8 @@ from pathlib import Path
 from lab import programs
 
 _TEST_TOOLS = ("pytest", "pytest-ansible", "hypothesis")
-_OLDEST_LIBRARIES = ("cryptography==3.4.8", "kubernetes==22.6.0", "PyYAML==6.0", "PySocks")
-_NEWEST_LIBRARIES = ("cryptography", "kubernetes", "PyYAML", "PySocks")
+_OLDEST_LIBRARIES = ("cryptography==3.4.8", "PyYAML==6.0", "PySocks")
+_NEWEST_LIBRARIES = ("cryptography", "PyYAML", "PySocks")
 _LIBRARY_TESTS = (
     "tests/faults/test_credentials.py",
     "tests/faults/test_proxies.py",

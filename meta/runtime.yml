@@ -2,11 +2,12 @@
 requires_ansible: ">=2.16.0"
 plugin_routing:
   modules:
-    _host_audit:
-      action_plugin: kubetrust.pki.cluster_pki_info
-    # With no action named, ansible-core 2.16 looks for one under the part of the name before its underscore, and warns.
-    _pki_repair:
-      action_plugin: ansible.legacy.normal
+    _api_ping: &on_host
+      action_plugin: kubetrust.pki._on_host
+    _pki_host: *on_host
+    cert_san_verify: *on_host
+    kubeconfig_loopback: *on_host
+    kubeconfig_verify: *on_host
 action_groups:
   api:
     - csr_approve_wait

@@ -6,6 +6,7 @@ import contextlib
 import os
 import shutil
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -71,7 +72,5 @@ def restored_afterwards(cluster: PodsCluster) -> Iterator[None]:
                 host.systemctl("restart", "kubelet")  # which forgets its back-off
         cluster.wait_until_whole()
         for name, data in stored.items():
-            path = f"/api/v1/namespaces/{name}"
-            wait_for(
-                lambda path=path, data=data: succeeds(lambda: cluster.api.call("PATCH", path, {"data": data})), name
-            )  # type: ignore[misc]
+            patch = partial(cluster.api.call, "PATCH", f"/api/v1/namespaces/{name}", {"data": data})
+            wait_for(partial(succeeds, patch), name)

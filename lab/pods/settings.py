@@ -35,7 +35,7 @@ def variables(address: str, version: str) -> dict[str, Any]:
         "kubeadm_node": {
             "criSocket": "unix:///run/containerd/containerd.sock",
             "imagePullPolicy": "Never",
-            "ignorePreflightErrors": ["SystemVerification"],
+            "ignorePreflightErrors": ["SystemVerification", "CoreDNSUnsupportedPlugins", "CoreDNSMigration"],
             "kubeletExtraArgs": _flags(node_ip=address, housekeeping_interval="60s"),
         },
         "kubeadm_cluster": {

@@ -18,7 +18,6 @@ class ActionModule(ActionBase):  # type: ignore[misc]
             node = {key: arguments.get(key) for key in ("addresses", "since", "kubelet_version")}
             return {**result, "findings": [], "node": {"name": arguments["node_name"], **node}}
         result.update(self._execute_module("kubetrust.pki._kubelet_info", arguments, task_vars=task_vars))
-        self._remove_tmp_path(self._connection._shell.tmpdir)
         if result.get("failed"):
             hint = "To leave the host unasked, set csr_approve_node_name, csr_approve_addresses and csr_approve_since."
             result["msg"] = f"{result.get('msg')} {hint}"

@@ -2,112 +2,133 @@
 
 from __future__ import annotations
 
-import json
-import os
+import itertools
 import time
-from contextlib import suppress
+import uuid
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
-from ansible.plugins.action import ActionBase
 from ansible.utils.display import Display
 
-from ..module_utils._audit import report as reports
-from ..module_utils._audit import topology
-from ..module_utils._findings import Problem, problem
-from ..module_utils._io import files
-from ..plugin_utils import _play, _report_page
-from ..plugin_utils._values import as_list, plain
-
-_USUAL_GROUPS = (
-    "control_plane", "controlplane", "kube_control_plane", "kube-master", "masters", "master", "k3s_servers", "rke2_servers", "server",
-)  # fmt: skip
-_COLORS = {"ERROR": "red", "WARNING": "yellow", "UNCHECKED": "cyan"}
+from ..module_utils._checks import handshakes
+from ..module_utils._codes import Code
+from ..module_utils._findings import Finding, quoted, unchecked
+from ..module_utils._model.cluster import Probe
+from ..plugin_utils import _clusters, _play
+from ..plugin_utils._clusters import Cluster, Result
+from ..plugin_utils._reports import report as reports
+from ..plugin_utils._reports import saving, terminal
+from ..plugin_utils._values import as_list
 
 
-class ActionModule(ActionBase):  # type: ignore[misc]
-    _requires_connection = False
+def _findings(result: Result) -> tuple[Finding, ...]:
+    return tuple(map(Finding.from_dict, result["findings"]))
 
-    def _control_plane(self) -> list[str]:
-        groups = self._variables["groups"]
-        usual: list[str] = next((groups[name] for name in _USUAL_GROUPS if groups.get(name)), [])
-        named = as_list(self._settings["control_plane"] or list(usual))
-        if unknown := [host for host in named if host not in groups["all"]]:
-            raise problem(
-                "invalid_input",
-                "cert_preflight_control_plane",
-                f"{unknown[0]} is not in the inventory.",
-                "Give inventory hosts.",
-            )
-        return named
 
-    def _infos(self) -> dict[str, Any]:
+def _not_tried(result: Result, subject: str) -> Probe:
+    message = f"Its connections could not be tried: {quoted(str(result.get('msg')))}"
+    return Probe("", subject, (unchecked(Code.NOT_CHECKED, subject, message, "Run that task's module on it."),))
+
+
+def _api_probes(result: Result) -> Iterator[Probe]:
+    if "attempts" not in result:
+        yield _not_tried(result, "https://(the API)")
+    for one in result.get("attempts", ()):
+        served = one["served"] or {"fingerprint": "", "issuer": ""}
+        yield Probe(
+            one["path"], one["server"], _findings(one), one["is_backend"], served["fingerprint"], served["issuer"]
+        )
+
+
+def _etcd_probes(result: Result) -> Iterator[Probe]:
+    asked = result["__cert_preflight_handshakes"]["certificates"]
+    for options, one in zip(asked, result.get("certificates") or [None] * len(asked)):
+        yield (
+            Probe(options["client_cert"], options["endpoint"], _findings(one))
+            if one
+            else _not_tried(result, options["endpoint"])
+        )
+
+
+class ActionModule(_play.ControllerAction):
+    def _clusters(self) -> list[Cluster]:
+        batch = _play.registered(self.variables, "__cert_preflight_info")
         others = {
-            one["__cert_preflight_master"]: one
-            for one in plain(self._variables["__cert_preflight_others"]).get("results", ())
+            one["__cert_preflight_master"]: one for one in _play.looped(self.variables, "__cert_preflight_others")
         }
-        return {**others, **_play.registered(self._variables, "__cert_preflight_info")}
+        return [
+            cluster
+            for name, membership in _clusters.memberships(batch, self.variables).items()
+            for results in [_clusters.results_of(membership, batch, others)]
+            for cluster in _clusters.split(
+                name, _clusters.snapshot_of(results, membership, float(self.settings["warn_days"]))
+            )
+        ]
 
     def absent_masters(self) -> dict[str, Any]:
-        _play.require_lockstep(self._task)
-        masters = self._control_plane()
-        present = _play.registered(self._variables, "__cert_preflight_info", among=masters)
-        return {"hosts": [host for host in masters if host not in present]}
+        batch = _play.registered(self.variables, "__cert_preflight_info")
+        return {"hosts": _clusters.outside_batch(batch, _clusters.memberships(batch, self.variables))}
 
     def survey(self) -> dict[str, Any]:
-        found = topology.survey(self._infos(), self._control_plane(), self._settings["endpoint"])
-        urls = {
-            host: info["api_server"]["url"]
-            for host, info in found.masters.items()
-            if info["is_live"] and info["api_server"]["url"]
+        clusters = [cluster.snapshot for cluster in self._clusters()]
+        routes = [
+            {
+                "endpoint": cluster.endpoint.url if cluster.endpoint else "",
+                "backends": [
+                    host.api_server.url
+                    for host in cluster.masters.values()
+                    if host.is_live and host.api_server and host.api_server.url
+                ],
+            }
+            for cluster in clusters
+        ]
+        return {
+            "routes": routes,
+            "route_of": {host: index for index, cluster in enumerate(clusters) if index for host in cluster.hosts},
+            "handshakes": [
+                {"host": host, "certificates": wanted}
+                for cluster in clusters
+                for host in cluster.hosts
+                if (wanted := handshakes.with_etcd(cluster, host))
+            ],
         }
-        return {"endpoint": found.endpoint.url if found.endpoint else "", "masters": urls}
 
-    def _save(self, report: reports.Report) -> str:
-        folder = os.path.abspath(os.path.expanduser(self._settings["report_dir"]))
-        if self._task.check_mode:
-            return "Check mode: no report was written."
-        report = {**report, "play": str(self._task.get_play()._uuid)}
-        with suppress(OSError, ValueError), open(f"{folder}/report.json", "rb") as file:
-            earlier = json.load(file)
-            if isinstance(earlier, dict) and earlier.get("play") == report["play"]:
-                report = reports.merged(earlier, report)
-        try:
-            os.makedirs(folder, exist_ok=True)
-        except OSError as failure:
-            raise files.write_failed(folder, failure) from None
-        files.write(f"{folder}/report.json", json.dumps(report, indent=1).encode())
-        files.write(f"{folder}/report.html", _report_page.render(report).encode())
-        return f"Report: {folder}/report.html"
+    def _play_id(self) -> str:
+        """The batches of a serial play add to one report."""
+        first, hosts = self.variables["ansible_play_batch"][0], self.variables["ansible_play_hosts_all"]
+        earlier = reversed(list(itertools.takewhile(lambda host: host != first, hosts)))
+        results = (self.variables["hostvars"][host].get("__cert_preflight_result") or {} for host in earlier)
+        return next((str(result["play"]) for result in results if "play" in result), str(uuid.uuid4()))
 
     def conclude(self) -> dict[str, Any]:
-        infos, settings = self._infos(), self._settings
-        found = topology.survey(infos, self._control_plane(), settings["endpoint"])
-        probes = _play.registered(self._variables, "__cert_preflight_probes")
-        report = reports.conclude(
-            infos,
-            probes,
-            found,
-            now=time.time(),
-            extra_names=as_list(settings["extra_names"]),
-            ignore=as_list(settings["ignore"]),
-        )
-        for line in reports.summary(report):
-            Display().display(line, color=_COLORS.get(line.partition(" ")[0]))
-        if settings["report_dir"]:
-            Display().display(self._save(report))
-        signers = {
-            host: found.masters.get(host, {}).get("service_accounts", {}).get("public_key") for host in found.expected
+        api = {
+            host: tuple(_api_probes(result))
+            for host, result in _play.registered(self.variables, "__cert_preflight_attempts").items()
         }
-        return {
-            "findings": report["findings"],
-            "failures": reports.failures(report, settings["fail_on"]),
-            "signers": signers,
+        etcd = {
+            one["__cert_preflight_handshakes"]["host"]: tuple(_etcd_probes(one))
+            for one in _play.looped(self.variables, "__cert_preflight_etcd")
         }
 
-    def run(self, tmp: None = None, task_vars: dict[str, Any] | None = None) -> dict[str, Any]:
-        result: dict[str, Any] = super().run(tmp, task_vars)
-        self._variables, self._settings = task_vars or {}, plain(self._task.args["settings"])
-        try:
-            return {**result, "changed": False, **getattr(self, self._task.args["step"])()}
-        except Problem as failure:
-            return {**result, "failed": True, "msg": str(failure), "findings": [failure.finding.as_dict()]}
+        def with_probes(cluster: Cluster) -> Cluster:
+            own = [
+                {host: one for host, one in probes.items() if host in cluster.snapshot.hosts} for probes in (api, etcd)
+            ]
+            return cluster._replace(snapshot=replace(cluster.snapshot, api_probes=own[0], etcd_probes=own[1]))
+
+        report = reports.conclude(
+            list(map(with_probes, self._clusters())), now=time.time(), ignore=as_list(self.settings["ignore"])
+        )
+        report["play"] = self._play_id()
+        for line, color in terminal.summary(report):
+            Display().display(line, color=color)
+        if self.settings["report_dir"] and self._task.check_mode:
+            Display().display("Check mode: no report was written.")
+        elif self.settings["report_dir"]:
+            Display().display(f"Report: {saving.save(report, self.settings['report_dir'])}")
+        return {
+            "findings": report["findings"],
+            "failures": reports.failures(report, self.settings["fail_on"]),
+            "play": report["play"],
+        }

@@ -2,24 +2,30 @@
 
 from __future__ import annotations
 
-import gc
+import os
 import time
-from functools import partial
 from typing import Any
 
-from ansible.plugins.action.normal import ActionModule as Normal
+from ..module_utils import _edge
+from ..module_utils._options import CLUSTER_PKI_INFO
+from ..module_utils._workflows.cluster_pki_info import cluster_pki_info
+from ..plugin_utils._play import HostAction
+from ..plugin_utils._values import plain
 
-from ..plugin_utils import _play
 
+class ActionModule(HostAction):
+    def _is_copy_on_controller(self) -> bool:
+        is_as_this_user = not self._connection.become or os.geteuid() == 0
+        is_copy = os.path.realpath(str(self._task.args.get("root") or "/")) != "/"
+        return is_copy and self._connection.transport == "local" and is_as_this_user
 
-class ActionModule(Normal):  # type: ignore[misc]
-    def run(self, tmp: None = None, task_vars: dict[str, Any] | None = None) -> dict[str, Any]:
+    def run_module(self, task_vars: dict[str, Any]) -> dict[str, Any]:
+        if task_vars.get("__kubetrust_is_role") and self._is_copy_on_controller():
+            # Starting a module would take ten times as long as reading the files.
+            options = plain(self.validate_argument_spec(CLUSTER_PKI_INFO)[1])
+            return _edge.result_of(options, lambda: cluster_pki_info(options))[0]
         before = time.time()
-        gc.disable()  # Ansible parses every file that it packs, and the collector would walk those trees again and again
-        try:
-            result = _play.run_for_role(self, task_vars, partial(super().run, tmp, task_vars))
-        finally:
-            gc.enable()
+        result = super().run_module(task_vars)
         if result.get("time"):
             result["clock_offset"] = [result["time"] - time.time(), result["time"] - before]
         return result

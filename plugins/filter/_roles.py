@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..module_utils._approval import batch
+from ..module_utils._approval.rules import batch
 from ..plugin_utils._filters import as_filter
 from ..plugin_utils._values import as_list
 

@@ -6,19 +6,22 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from ..module_utils._approval import objects
-from ..module_utils._audit import drift, topology
+from ..module_utils._approval.rules import objects
+from ..module_utils._checks.judge import judge_snapshots
+from ..module_utils._codes import Code
 from ..module_utils._findings import Problem, problem
 from ..module_utils._io.files import check_size
 from ..module_utils._kubeconfig import model
-from ..module_utils._pki import certificates, names
+from ..module_utils._model.cluster import WHOLE_CLUSTER
+from ..module_utils._x509 import certificates, names
+from ..plugin_utils import _clusters
 from ..plugin_utils._filters import as_filter
 from ..plugin_utils._values import as_list, plain
 
 
 def _wrong_input(value: object, wanted: str, fix: str) -> Problem:
     str(value)  # an undefined variable raises Ansible's own error here
-    return problem("invalid_input", "The input", f"It should be {wanted}.", fix)
+    return problem(Code.INVALID_INPUT, "The input", f"It should be {wanted}.", fix)
 
 
 def _leaf(pem: object) -> certificates.Certificate:
@@ -73,16 +76,29 @@ def pki_drift(
 ) -> list[dict[str, str]]:
     hosts = plain(results) if isinstance(results, Mapping) else None
     if hosts is None or not all(
-        isinstance(info, dict) and ("format" in info or "layout" not in info) for info in hosts.values()
+        isinstance(info, dict) and ("snapshot" in info or "layout" not in info) for info in hosts.values()
     ):
         raise _wrong_input(
             results,
             "a mapping of hosts to results of cluster_pki_info",
             "Register the module's whole result on each host.",
         )
-    found = topology.survey(hosts, as_list(control_plane), endpoint)
-    located = drift.compare(hosts, found, names.checked_names(as_list(extra_names), "extra_names"))
-    return [{"host": host, **finding.as_dict()} for host, finding in located]
+    membership = _clusters.Membership("", endpoint or "", as_list(control_plane), as_list(extra_names))
+    clusters = _clusters.split("", _clusters.snapshot_of(hosts, membership))
+    found = [(WHOLE_CLUSTER, clusters[0].problem)] if clusters[0].problem else []
+    found += [one for cluster in clusters for one in judge_snapshots(cluster.snapshot).findings]
+    # Each host's result has what it could see alone, judged with its own warn_days.
+    own = {
+        (host, one["message"], one["subject"])
+        for host, info in hosts.items()
+        if "snapshot" in info
+        for one in info.get("findings", ())
+    }
+    return [
+        {"host": host, **one.as_dict()}
+        for host, one in found
+        if one.code is not Code.EXPIRING and (host, one.message, one.subject) not in own
+    ]
 
 
 class FilterModule:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+
+from ._codes import Code
 
 ERROR, WARNING, UNCHECKED = "error", "warning", "unchecked"
 SEVERITIES = (ERROR, WARNING, UNCHECKED)
@@ -12,17 +14,28 @@ _MESSAGE_FINDINGS = 8
 
 @dataclass(frozen=True)
 class Finding:
-    code: str
+    code: Code
     severity: str
     subject: str
     message: str
     fix: str
+    date: str = ""
+    """When it broke or will break, in RFC 3339."""
 
     def as_dict(self) -> dict[str, str]:
-        return {name: printable(text) for name, text in vars(self).items()}
+        return {name: printable(str(text)) for name, text in vars(self).items() if text or name != "date"}
+
+    @classmethod
+    def from_dict(cls, given: Mapping[str, str]) -> Finding:
+        texts = (str(given.get(key, "")) for key in ("severity", "subject", "message", "fix", "date"))
+        return cls(Code(given["code"]), *texts)
 
     def softened(self, severity: str) -> Finding:
         return replace(self, severity=severity) if self.severity == ERROR else self
+
+    def unused(self) -> Finding:
+        """The same fault, in a file that nothing depends on."""
+        return replace(self.softened(WARNING), message=f"{self.message} No component uses this file.")
 
 
 class Problem(Exception):
@@ -33,19 +46,19 @@ class Problem(Exception):
         self.finding = finding
 
 
-def error(code: str, subject: str, message: str, fix: str) -> Finding:
+def error(code: Code, subject: str, message: str, fix: str) -> Finding:
     return Finding(code, ERROR, subject, message, fix)
 
 
-def warning(code: str, subject: str, message: str, fix: str) -> Finding:
+def warning(code: Code, subject: str, message: str, fix: str) -> Finding:
     return Finding(code, WARNING, subject, message, fix)
 
 
-def unchecked(code: str, subject: str, message: str, fix: str) -> Finding:
+def unchecked(code: Code, subject: str, message: str, fix: str) -> Finding:
     return Finding(code, UNCHECKED, subject, message, fix)
 
 
-def problem(code: str, subject: str, message: str, fix: str) -> Problem:
+def problem(code: Code, subject: str, message: str, fix: str) -> Problem:
     return Problem(error(code, subject, message, fix))
 
 

@@ -1,12 +1,10 @@
-"""The argument specs of the shared docs fragments."""
+"""The argument specs that several plugins share."""
 
 from __future__ import annotations
 
 from typing import Any
 
 from ansible.module_utils.basic import env_fallback
-
-from ._layouts import LAYOUTS
 
 REQUEST_TIMEOUT: dict[str, Any] = {"request_timeout": {"type": "float", "default": 10}}
 
@@ -27,8 +25,11 @@ CONNECTION: dict[str, Any] = {
     **REQUEST_TIMEOUT,
 }
 
-AUDIT: dict[str, Any] = {
-    "layout": {"choices": ["auto", *LAYOUTS], "default": "auto"},
+CLUSTER_PKI_INFO: dict[str, Any] = {
+    "layout": {
+        "choices": ["auto", "kubeadm", "kubespray", "openshift3", "openshift4", "k3s", "rke2"],
+        "default": "auto",
+    },
     "root": {"type": "path", "default": "/"},
     "live": {"type": "bool", "default": True},
     "warn_days": {"type": "float", "default": 30},
@@ -36,5 +37,6 @@ AUDIT: dict[str, Any] = {
     "ca_cert": {"type": "str"},
     "service_cidr": {"type": "str"},
     "cluster_domain": {"type": "str"},
+    "output": {"choices": ["full", "table", "snapshot"], "default": "full"},
     **REQUEST_TIMEOUT,
 }

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from datetime import datetime, timedelta, timezone
 
+from ._codes import Code
 from ._findings import problem, quoted
 
 DAY = 86400
@@ -29,7 +30,7 @@ def from_option(value: object, option: str) -> float:
         return float(text) if re.fullmatch(r"\d+(\.\d+)?", text) and float(text) < _YEAR_5138 else from_rfc3339(text)
     except ValueError:
         message = f"{quoted(text, 60)} is neither epoch seconds nor an RFC 3339 time with a zone."
-        raise problem("invalid_input", option, message, "Write it like 2030-01-31T12:00:00Z.") from None
+        raise problem(Code.INVALID_INPUT, option, message, "Write it like 2030-01-31T12:00:00Z.") from None
 
 
 def rfc3339(seconds: float) -> str:

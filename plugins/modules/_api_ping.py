@@ -23,13 +23,13 @@ RETURN = ""
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils import _edge
-from ..module_utils._approval.approve import ping
+from ..module_utils._approval.runtime.csr_approve_wait import ping
 from ..module_utils._options import CONNECTION
 
 
 def main() -> None:
     module = AnsibleModule(CONNECTION, supports_check_mode=True)
-    _edge.run(module, lambda: ping(module.params), libraries=(_edge.CRYPTOGRAPHY, _edge.YAML, _edge.KUBERNETES))
+    _edge.run(module, lambda: ping(module.params))
 
 
 if __name__ == "__main__":

@@ -31,7 +31,7 @@ node:
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils import _edge
-from ..module_utils._approval.kubelet import describe
+from ..module_utils._approval.runtime.kubelet import describe
 
 ARGUMENTS = {
     "node_name": {"type": "str"},

@@ -10,7 +10,7 @@ short_description: Judge a certificate as Kubernetes does
 version_added: 1.0.0
 description:
   - Gives the verdict of Go, and so of kubectl and the kubelet, on a certificate's names, chain, dates, usage and key.
-  - Takes a file, PEM text or a live endpoint, and reports every fault at once.
+  - Takes a file, PEM text or a live endpoint, and reports every fault at once. What it cannot judge has not passed.
 author: kubetrust.pki maintainers (@kubetrust)
 requirements: [cryptography >= 3.4.8]
 extends_documentation_fragment:
@@ -46,6 +46,16 @@ options:
   key_path:
     description: Its private key, which must match.
     type: path
+  client_cert:
+    description: A certificate that O(endpoint) must accept, as etcd must its clients and peers. It is shown only to a server that has passed.
+    type: path
+  client_key:
+    description: The key of O(client_cert), if that is in another file.
+    type: path
+  certificates:
+    description: Several checks in one task. Each item holds any of the other options, and takes those that it lacks from the task.
+    type: list
+    elements: dict
   usage:
     description: What it must be good for.
     type: str
@@ -76,30 +86,63 @@ EXAMPLES = r"""
     ca_cert: /etc/kubernetes/pki/ca.crt
     endpoint: 127.0.0.1:6443
     names: "{{ api_endpoint | kubetrust.pki.apiserver_sans('10.96.0.0/12') }}"
+
+- name: Check that the other etcd members accept this one
+  kubetrust.pki.cert_san_verify:
+    ca_cert: /etc/kubernetes/pki/etcd/ca.crt
+    client_cert: /etc/kubernetes/pki/etcd/peer.crt
+    client_key: /etc/kubernetes/pki/etcd/peer.key
+    certificates:
+      - endpoint: m2:2380
+      - endpoint: m3:2380
 """
 
 RETURN = r"""
 certificate:
-  description: Its C(subject), C(issuer), C(dns_names), C(ip_addresses), C(not_before), C(not_after) and SHA-256 C(fingerprint).
+  description: The certificate that was judged.
   returned: when it could be read
   type: dict
+  contains:
+    subject: {description: Its subject., type: str}
+    issuer: {description: Its issuer., type: str}
+    dns_names: {description: Its DNS SANs., type: list, elements: str}
+    ip_addresses: {description: Its IP SANs., type: list, elements: str}
+    not_before: {description: "Its start, in RFC 3339.", type: str}
+    not_after: {description: "Its end, in RFC 3339.", type: str}
+    fingerprint: {description: Its SHA-256 fingerprint., type: str}
+certificates:
+  description: A result for each item of O(certificates), in order.
+  returned: with O(certificates)
+  type: list
+  elements: dict
+  contains:
+    certificate: {description: As RV(certificate)., type: dict}
+    missing_names: {description: As RV(missing_names)., type: list, elements: str}
+    findings: {description: As RV(findings)., type: list, elements: dict}
 missing_names:
   description: The names that it does not cover.
   returned: when it could be read
   type: list
   elements: str
 findings:
-  description: What is wrong or was not checked, each with C(code), C(severity), C(subject), C(message) and C(fix).
+  description: What is wrong or was not checked.
   returned: always
   type: list
   elements: dict
+  contains:
+    code: {description: One of those in docs/findings.md., type: str}
+    severity: {description: "V(error), V(warning), or V(unchecked) for a check that could not be made.", type: str}
+    subject: {description: "The file, URL or node at fault.", type: str}
+    message: {description: The cause., type: str}
+    fix: {description: What to do., type: str}
+    date: {description: When it broke or will break., returned: for a dated finding, type: str}
 """
 
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils import _edge
 from ..module_utils._options import REQUEST_TIMEOUT
-from ..module_utils._pki.verify import verify
+from ..module_utils._workflows.cert_san_verify import cert_san_verify
 
 ARGUMENTS = {
     "path": {"type": "path"},
@@ -110,6 +153,9 @@ ARGUMENTS = {
     "ca_cert": {"type": "path"},
     "ca_content": {"type": "str", "no_log": True},
     "key_path": {"type": "path", "no_log": False},
+    "client_cert": {"type": "path"},
+    "client_key": {"type": "path", "no_log": False},
+    "certificates": {"type": "list", "elements": "dict"},
     "usage": {"choices": ["server", "client", "any"], "default": "server"},
     "warn_days": {"type": "float", "default": 30},
     "min_days": {"type": "float", "default": 0},
@@ -117,12 +163,17 @@ ARGUMENTS = {
     "wait_timeout": {"type": "float", "default": 0},
     **REQUEST_TIMEOUT,
 }
+EXCLUSIVE = [("path", "content"), ("ca_cert", "ca_content")]
 
 
 def main() -> None:
-    exclusive = [("path", "content"), ("ca_cert", "ca_content")]
-    module = AnsibleModule(ARGUMENTS, mutually_exclusive=exclusive, supports_check_mode=True)
-    _edge.run(module, lambda: verify(module.params), libraries=(_edge.CRYPTOGRAPHY,))
+    module = AnsibleModule(ARGUMENTS, mutually_exclusive=EXCLUSIVE, supports_check_mode=True)
+
+    def work() -> _edge.Outcome:
+        checks = _edge.items_of(module.params, "certificates", ARGUMENTS, EXCLUSIVE)
+        return cert_san_verify(checks, is_list=module.params["certificates"] is not None)
+
+    _edge.run(module, work, libraries=(_edge.CRYPTOGRAPHY,))
 
 
 if __name__ == "__main__":

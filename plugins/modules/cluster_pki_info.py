@@ -9,17 +9,56 @@ module: cluster_pki_info
 short_description: Read and check all of a host's certificates, keys and kubeconfigs
 version_added: 1.0.0
 description:
-  - Checks the chain, names, key and expiry of every certificate in the host's layout, those in kubeconfigs too.
-    On a master it also compares the files with what the API server is running with.
+  - Checks the chain, names, usage, key and expiry of every certificate that the host's components use, those in kubeconfigs too.
+    On a master it also compares the files with what the processes have loaded, and asks etcd for its members' health.
   - It only reports, and does not fail on findings. Only public data leaves the host.
   - Give the results of several hosts to P(kubetrust.pki.pki_drift#filter) to compare them.
 author: kubetrust.pki maintainers (@kubetrust)
 requirements: [cryptography >= 3.4.8, PyYAML]
 extends_documentation_fragment:
   - kubetrust.pki.common
-  - kubetrust.pki.common.audit
   - kubetrust.pki.common.read_only
   - kubetrust.pki.common.request_timeout
+options:
+  layout:
+    description: Where the files are.
+    type: str
+    choices: [auto, kubeadm, kubespray, openshift3, openshift4, k3s, rke2]
+    default: auto
+  root:
+    description: A folder that holds a copy of a host's files, for hosts whose Python is too old. No server is then asked.
+    type: path
+    default: /
+  live:
+    description: Whether to ask this host's own API server and etcd, and to look at its processes.
+    type: bool
+    default: true
+  warn_days:
+    description: Warn of certificates that expire within this many days. One that rotates by itself warns only when overdue.
+    type: float
+    default: 30
+  kubeconfigs:
+    description: Further kubeconfigs to check, such as the one that a new host will bootstrap with.
+    type: list
+    elements: path
+    default: []
+  ca_cert:
+    description: The cluster's CA as a path or PEM text, for a host that does not have it in its layout yet.
+    type: str
+  service_cidr:
+    description: The service range, where the API server's configuration does not show it.
+    type: str
+  cluster_domain:
+    description: The cluster's DNS domain, where the API server's configuration does not show it.
+    type: str
+  output:
+    description: What to return.
+    type: str
+    choices:
+      full: Everything but RV(table).
+      table: RV(table) and RV(findings), for a person to read.
+      snapshot: RV(snapshot), with nothing judged. The cert_preflight role uses it, and judges all hosts together.
+    default: full
 """
 
 EXAMPLES = r"""
@@ -27,6 +66,10 @@ EXAMPLES = r"""
   kubetrust.pki.cluster_pki_info:
     warn_days: 60
   register: pki
+
+- name: Show what ends when
+  kubetrust.pki.cluster_pki_info:
+    output: table
 """
 
 RETURN = r"""
@@ -38,46 +81,83 @@ is_control_plane:
   description: Whether the host has an API server.
   returned: success
   type: bool
+table:
+  description: A line for each certificate, the soonest to end first.
+  returned: when O(output=table)
+  type: list
+  elements: str
 certificates:
-  description: Each certificate as M(kubetrust.pki.cert_san_verify) returns it, with C(path), C(is_ca) and C(rotates).
-  returned: success
+  description: Each certificate.
+  returned: when O(output=full)
   type: list
   elements: dict
+  contains:
+    path: {description: "Its file and, if it is embedded, its field.", type: str}
+    subject: {description: Its subject., type: str}
+    issuer: {description: Its issuer., type: str}
+    dns_names: {description: Its DNS SANs., type: list, elements: str}
+    ip_addresses: {description: Its IP SANs., type: list, elements: str}
+    not_before: {description: "Its start, in RFC 3339.", type: str}
+    not_after: {description: "Its end, in RFC 3339.", type: str}
+    fingerprint: {description: Its SHA-256 fingerprint., type: str}
+    is_ca: {description: Whether it is a CA., type: bool}
+    rotates: {description: Whether something renews it unasked., type: bool}
 kubeconfigs:
-  description: Each kubeconfig's C(path), C(purpose) and C(server).
-  returned: success
+  description: Each kubeconfig.
+  returned: when O(output=full)
   type: list
   elements: dict
+  contains:
+    path: {description: Its path., type: str}
+    purpose: {description: "V(admin), V(component), V(kubelet), V(bootstrap), V(other), or V(copy) for root's copy of an admin's.", type: str}
+    server: {description: The URL that it uses., type: str}
 authorities:
-  description: For each kind of CA, its C(path) and the fingerprints of its C(keys).
-  returned: success
+  description: An entry for each kind of CA, such as C(cluster) or C(etcd).
+  returned: when O(output=full)
   type: dict
+  contains:
+    path: {description: The bundle's path., type: str}
+    keys: {description: The fingerprints of its CAs' keys., type: list, elements: str}
 service_accounts:
-  description:
-    - On a master, the IDs of the key that it signs with (C(signer)), of those that its files trust (C(trusted)),
-      and of those that its running server trusts (C(live)).
-    - Results that are not listed here are for P(kubetrust.pki.pki_drift#filter) alone.
-  returned: success
+  description: The IDs of a master's service-account keys.
+  returned: when O(output=full)
   type: dict
+  contains:
+    signer: {description: The one that it signs with., type: str}
+    trusted: {description: Those that its files trust., type: list, elements: str}
+    live: {description: "Those that its running server trusts, if they could be read.", type: list, elements: str}
+snapshot:
+  description:
+    - All the public facts, for P(kubetrust.pki.pki_drift#filter) of the same release. Its form is private.
+    - So are the results that are not listed here.
+  returned: unless O(output=table)
+  type: str
 findings:
-  description: What is wrong or was not checked, each with C(code), C(severity), C(subject), C(message) and C(fix).
+  description: What is wrong or was not checked.
   returned: always
   type: list
   elements: dict
+  contains:
+    code: {description: One of those in docs/findings.md., type: str}
+    severity: {description: "V(error), V(warning), or V(unchecked) for a check that could not be made.", type: str}
+    subject: {description: "The file, URL or node at fault.", type: str}
+    message: {description: The cause., type: str}
+    fix: {description: What to do., type: str}
+    date: {description: When it broke or will break., returned: for a dated finding, type: str}
 """
 
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils import _edge
-from ..module_utils._audit.host import audit, from_options
-from ..module_utils._options import AUDIT
+from ..module_utils._options import CLUSTER_PKI_INFO
+from ..module_utils._workflows.cluster_pki_info import cluster_pki_info
 
-ARGUMENTS = AUDIT
+ARGUMENTS = CLUSTER_PKI_INFO
 
 
 def main() -> None:
     module = AnsibleModule(ARGUMENTS, supports_check_mode=True)
-    _edge.run(module, lambda: audit(from_options(module.params)), only_reports=True)
+    _edge.run(module, lambda: cluster_pki_info(module.params), only_reports=True)
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ description:
     It approves only the newest fit request of each kind, and never denies or deletes.
   - A node is done when its Node is Ready, its kubelet is alive, its requests are issued and its kubelet serves TLS, all at once.
 author: kubetrust.pki maintainers (@kubetrust)
-requirements: [kubernetes >= 22.6, cryptography >= 3.4.8, PyYAML]
+requirements: [cryptography >= 3.4.8, PyYAML]
 extends_documentation_fragment:
   - kubetrust.pki.common
   - kubetrust.pki.common.connection
@@ -135,16 +135,23 @@ elapsed:
   returned: when the options and credentials could be read
   type: float
 findings:
-  description: What is wrong or was not checked, each with C(code), C(severity), C(subject), C(message) and C(fix).
+  description: What is wrong or was not checked.
   returned: always
   type: list
   elements: dict
+  contains:
+    code: {description: One of those in docs/findings.md., type: str}
+    severity: {description: "V(error), V(warning), or V(unchecked) for a check that could not be made.", type: str}
+    subject: {description: "The file, URL or node at fault.", type: str}
+    message: {description: The cause., type: str}
+    fix: {description: What to do., type: str}
+    date: {description: When it broke or will break., returned: for a dated finding, type: str}
 """
 
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils import _edge
-from ..module_utils._approval.approve import approve_and_wait
+from ..module_utils._approval.runtime.csr_approve_wait import approve_and_wait
 from ..module_utils._options import CONNECTION
 
 OPENSHIFT_BOOTSTRAPPERS = [
@@ -171,7 +178,6 @@ def main() -> None:
     _edge.run(
         module,
         lambda: approve_and_wait(module.params, check_mode=module.check_mode),
-        libraries=(_edge.CRYPTOGRAPHY, _edge.YAML, _edge.KUBERNETES),
         defaults={"approved": [], "left_pending": [], "nodes": {}},
     )
 

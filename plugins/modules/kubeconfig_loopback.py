@@ -29,9 +29,12 @@ attributes:
     support: full
 options:
   path:
-    description: The kubeconfig to edit.
+    description: The kubeconfig to edit. Give this or O(kubeconfigs).
     type: path
-    required: true
+  kubeconfigs:
+    description: Several kubeconfigs in one task. Each item holds any of the other options, and takes those that it lacks from the task.
+    type: list
+    elements: dict
   server:
     description:
       - The URL to use. Give the shared endpoint to unpin a worker.
@@ -52,6 +55,7 @@ options:
     choices:
       auto: V(live) or, while the local server is not yet listening, V(offline).
       live: Authenticate to the server.
+      server: Check the live server's certificate, but not the identity, as for a bootstrap token that is spent.
       offline: Check against O(serving_cert), and report the identity as unchecked.
       none: No proof.
     default: auto
@@ -95,33 +99,59 @@ context:
   returned: when the file could be read
   type: str
 identity:
-  description: The C(username) and C(groups) that the server sees.
+  description: Who the server sees.
   returned: after a live proof
   type: dict
+  contains:
+    username: {description: The user's name., type: str}
+    groups: {description: Its groups., type: list, elements: str}
+kubeconfigs:
+  description: A result for each item of O(kubeconfigs), in order.
+  returned: with O(kubeconfigs)
+  type: list
+  elements: dict
+  contains:
+    path: {description: Its path., type: str}
+    changed: {description: Whether it changed., type: bool}
+    server: {description: As RV(server)., type: str}
+    context: {description: As RV(context)., type: str}
+    identity: {description: As RV(identity)., type: dict}
+    backup_file: {description: As RV(backup_file)., type: str}
 backup_file:
   description: The backup's path.
   returned: when O(backup) is set and the file was rewritten
   type: str
 findings:
-  description: What is wrong or was not checked, each with C(code), C(severity), C(subject), C(message) and C(fix).
+  description: What is wrong or was not checked.
   returned: always
   type: list
   elements: dict
+  contains:
+    code: {description: One of those in docs/findings.md., type: str}
+    severity: {description: "V(error), V(warning), or V(unchecked) for a check that could not be made.", type: str}
+    subject: {description: "The file, URL or node at fault.", type: str}
+    message: {description: The cause., type: str}
+    fix: {description: What to do., type: str}
+    date: {description: When it broke or will break., returned: for a dated finding, type: str}
 """
+
+from collections.abc import Mapping
+from typing import Any
 
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils import _edge
-from ..module_utils._kubeconfig.loopback import loopback
 from ..module_utils._options import REQUEST_TIMEOUT
+from ..module_utils._workflows.kubeconfig_loopback import kubeconfig_loopback
 
 ARGUMENTS = {
-    "path": {"type": "path", "required": True},
+    "path": {"type": "path"},
+    "kubeconfigs": {"type": "list", "elements": "dict"},
     "server": {"type": "str"},
     "context": {"type": "str"},
     "user_entry": {"type": "str"},
     "tls_server_name": {"type": "str"},
-    "verify": {"choices": ["auto", "live", "offline", "none"], "default": "auto"},
+    "verify": {"choices": ["auto", "live", "server", "offline", "none"], "default": "auto"},
     "serving_cert": {"type": "path"},
     "backup": {"type": "bool", "default": False},
     "mode": {"type": "raw"},
@@ -132,16 +162,22 @@ ARGUMENTS = {
 
 
 def main() -> None:
-    module = AnsibleModule(ARGUMENTS, supports_check_mode=True)
+    either = [("path", "kubeconfigs")]
+    module = AnsibleModule(ARGUMENTS, required_one_of=either, mutually_exclusive=either, supports_check_mode=True)
 
-    def set_attributes(path: str) -> bool:
-        changed = module.set_owner_if_different(path, module.params["owner"], False)
-        changed = module.set_group_if_different(path, module.params["group"], changed)
-        return bool(module.set_mode_if_different(path, module.params["mode"], changed))
+    def set_attributes(options: Mapping[str, Any], path: str) -> bool:
+        changed = module.set_owner_if_different(path, options["owner"], False)
+        changed = module.set_group_if_different(path, options["group"], changed)
+        return bool(module.set_mode_if_different(path, options["mode"], changed))
 
-    _edge.run(
-        module, lambda: loopback(module.params, set_attributes, check_mode=module.check_mode, wants_diff=module._diff)
-    )
+    def work() -> _edge.Outcome:
+        edits = _edge.items_of(
+            module.params, "kubeconfigs", {**ARGUMENTS, "path": {"type": "path", "required": True}}, []
+        )
+        modes = {"check_mode": module.check_mode, "wants_diff": module._diff, "is_list": not module.params["path"]}
+        return kubeconfig_loopback(edits, set_attributes, **modes)
+
+    _edge.run(module, work)
 
 
 if __name__ == "__main__":

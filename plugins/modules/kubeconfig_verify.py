@@ -20,14 +20,34 @@ extends_documentation_fragment:
   - kubetrust.pki.common.request_timeout
 options:
   path:
-    description: The kubeconfig.
+    description: The kubeconfig. Give this or O(paths).
     type: path
-    required: true
+  paths:
+    description:
+      - Several kubeconfigs, each tried at its own server. One that has a fault of its own is not tried.
+      - O(endpoint) and O(backends) are tried with the first that is sound.
+    type: list
+    elements: path
+  endpoint:
+    description: The shared API URL, to try as well. O(backends) are then asked for its name.
+    type: str
+  ca_cert:
+    description: A CA, as a path or PEM text. If none of O(paths) is sound, O(endpoint) and O(backends) are checked against it, with no credentials.
+    type: str
+  proxy_environment:
+    description: Whose E(HTTPS_PROXY) and E(NO_PROXY) apply.
+    type: str
+    choices:
+      task: This task's.
+      component: Those of the component that uses the file, such as the kubelet. An administrator's file takes the task's.
+    default: task
   context:
     description: The context to check in place of the current one.
     type: str
   backends:
-    description: URLs of the masters behind the load balancer. Each is tried with the same server name and credentials.
+    description:
+      URLs of the masters behind the load balancer. Each is tried with the same credentials, under the name of
+      O(endpoint), or else of the server in O(path), or else V(kubernetes).
     type: list
     elements: str
     default: []
@@ -54,29 +74,63 @@ context:
   returned: when the file could be read
   type: str
 identity:
-  description: The C(username) and C(groups) that the server sees. Before Kubernetes 1.28, either may be empty for a token.
-  returned: when the server recognised the caller
+  description: Who the server sees. Before Kubernetes 1.28, either part may be empty for a token.
+  returned: when the server recognised the caller of O(path)
   type: dict
+  contains:
+    username: {description: The user's name., type: str}
+    groups: {description: Its groups., type: list, elements: str}
 backends:
-  description: The C(server) and C(identity) of each backend.
-  returned: when it connected
+  description: Each backend.
+  returned: when it connected with O(path)
   type: list
   elements: dict
+  contains:
+    server: {description: Its URL., type: str}
+    identity: {description: As RV(identity)., type: dict}
+attempts:
+  description: Each connection that was tried.
+  returned: with O(paths), and when it connected with O(path)
+  type: list
+  elements: dict
+  contains:
+    path: {description: The kubeconfig., type: str}
+    server: {description: The URL., type: str}
+    is_backend: {description: Whether that is one of O(backends)., type: bool}
+    identity: {description: As RV(identity)., type: dict}
+    served:
+      description: The server's certificate, if it showed one.
+      type: dict
+      contains:
+        fingerprint: {description: Its SHA-256 fingerprint., type: str}
+        issuer: {description: Its issuer., type: str}
+    findings: {description: As RV(findings)., type: list, elements: dict}
 findings:
-  description: What is wrong or was not checked, each with C(code), C(severity), C(subject), C(message) and C(fix).
+  description: What is wrong or was not checked.
   returned: always
   type: list
   elements: dict
+  contains:
+    code: {description: One of those in docs/findings.md., type: str}
+    severity: {description: "V(error), V(warning), or V(unchecked) for a check that could not be made.", type: str}
+    subject: {description: "The file, URL or node at fault.", type: str}
+    message: {description: The cause., type: str}
+    fix: {description: What to do., type: str}
+    date: {description: When it broke or will break., returned: for a dated finding, type: str}
 """
 
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils import _edge
-from ..module_utils._kubeconfig.verify import verify
 from ..module_utils._options import REQUEST_TIMEOUT
+from ..module_utils._workflows.kubeconfig_verify import kubeconfig_verify
 
 ARGUMENTS = {
-    "path": {"type": "path", "required": True},
+    "path": {"type": "path"},
+    "paths": {"type": "list", "elements": "path"},
+    "endpoint": {"type": "str"},
+    "ca_cert": {"type": "str"},
+    "proxy_environment": {"choices": ["task", "component"], "default": "task"},
     "context": {"type": "str"},
     "backends": {"type": "list", "elements": "str", "default": []},
     "connect": {"type": "bool", "default": True},
@@ -85,8 +139,10 @@ ARGUMENTS = {
 
 
 def main() -> None:
-    module = AnsibleModule(ARGUMENTS, supports_check_mode=True)
-    _edge.run(module, lambda: verify(module.params))
+    module = AnsibleModule(
+        ARGUMENTS, required_one_of=[("path", "paths")], mutually_exclusive=[("path", "paths")], supports_check_mode=True
+    )
+    _edge.run(module, lambda: kubeconfig_verify(module.params))
 
 
 if __name__ == "__main__":

@@ -2,41 +2,76 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from ansible import constants
 from ansible.errors import AnsibleActionFail, AnsibleConnectionFailure
+from ansible.plugins.action import ActionBase
+from ansible.plugins.action.normal import ActionModule as Normal
 
+from ..module_utils._findings import Problem
 from ._values import plain
+
+Variables = Mapping[str, Any]
 
 
 def require_lockstep(task: Any) -> None:
     if task.get_play().strategy.rpartition(".")[2] in ("free", "host_pinned", "mitogen_free"):
-        raise AnsibleActionFail(
-            "This role works on a batch of hosts together. Include it in a play with the linear strategy."
-        )
+        message = "This role works on a batch of hosts together. Include it in a play with the linear strategy."
+        raise AnsibleActionFail(message)
 
 
-def run_for_role(action: Any, task_vars: Mapping[str, Any] | None, run: Callable[[], Any]) -> dict[str, Any]:
-    """Within our roles a host that is down is a result to judge, since an unreachable run_once task ends the play."""
-    if not (task_vars or {}).get("__kubetrust_is_role"):
-        return dict(run())
-    if (
-        action._task.action.endswith(("csr_approve_wait", "_api_ping"))
-        and action._task.delegate_to in constants.LOCALHOST
-    ):
-        action._connection.become = None  # the controller inherits it, and `become: false` loses to a variable
-    try:
-        return dict(run())
-    except AnsibleConnectionFailure as failure:
-        action._connection._shell.tmpdir = None
-        return {"changed": False, "is_unreachable": True, "msg": str(failure)}
-
-
-def registered(task_vars: Mapping[str, Any], name: str, among: Sequence[str] | None = None) -> dict[str, Any]:
+def registered(variables: Variables, name: str) -> dict[str, Any]:
     """What each host of this batch holds in a variable. Hosts that did not include the role hold nothing."""
-    hosts = [host for host in task_vars["ansible_play_batch"] if among is None or host in among]
-    # Unlike a look-up in hostvars, this does not search the result for templates.
-    held = {str(host): task_vars["hostvars"].raw_get(host).get(name) for host in hosts}
-    return {host: plain(value) for host, value in held.items() if value}
+    held = {str(host): variables["hostvars"][host].get(name) for host in variables["ansible_play_batch"]}
+    return {host: plain(value) for host, value in held.items() if value and not value.get("skipped")}
+
+
+def looped(variables: Variables, name: str) -> list[dict[str, Any]]:
+    """The results of a task that ran once, with a loop."""
+    return list(plain(variables.get(name) or {}).get("results", ()))
+
+
+class HostAction(Normal):  # type: ignore[misc]
+    """Within our roles a host that is down is a result to judge, since an unreachable run_once task ends the play."""
+
+    def run_module(self, task_vars: dict[str, Any]) -> dict[str, Any]:
+        return dict(super().run(None, task_vars))
+
+    def run(self, tmp: None = None, task_vars: dict[str, Any] | None = None) -> dict[str, Any]:
+        task_vars = task_vars or {}
+        if not task_vars.get("__kubetrust_is_role"):
+            return self.run_module(task_vars)
+        if task_vars.get("__kubetrust_spares_localhost") and self._task.delegate_to in constants.LOCALHOST:
+            self._connection.set_become_plugin(
+                None
+            )  # the controller inherits it, and `become: false` loses to a variable
+        try:
+            result = self.run_module(task_vars)
+        except AnsibleConnectionFailure as failure:
+            result = {"changed": False, "is_unreachable": True, "msg": str(failure)}
+        result.pop("warnings", None)  # the role says each cause once
+        if "__kubetrust_membership" in task_vars:  # only the host's own task can see its role variables
+            result["membership"] = self._templar.template(task_vars["__kubetrust_membership"])
+        return result
+
+    def cleanup(self, force: bool = False) -> None:
+        with suppress(AnsibleConnectionFailure):
+            super().cleanup(force)
+
+
+class ControllerAction(ActionBase):  # type: ignore[misc]
+    """A role's work for a whole batch. The task's `step` names the method."""
+
+    _requires_connection = False
+
+    def run(self, tmp: None = None, task_vars: dict[str, Any] | None = None) -> dict[str, Any]:
+        result: dict[str, Any] = super().run(tmp, task_vars)
+        require_lockstep(self._task)
+        self.variables, self.settings = task_vars or {}, plain(self._task.args["settings"])
+        try:
+            return {**result, "changed": False, **plain(getattr(self, self._task.args["step"])())}
+        except Problem as failure:
+            return {**result, "failed": True, "msg": str(failure), "findings": [failure.finding.as_dict()]}

@@ -1,29 +1,25 @@
-"""Raw JSON to and from the API server, over the `kubernetes` package's connection pool.
-
-The package's loader and models are not used: the first reads kubeconfigs differently from kubectl and can fall
-back to anonymous, and the second costs many times the JSON parse.
-"""
+"""Raw JSON to and from the API server."""
 
 from __future__ import annotations
 
 import email.utils
 import json
-import socket
-import ssl
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from http.client import HTTPException
 from typing import Any
-from urllib.parse import quote, urlencode
+from urllib.parse import urlencode
 
-from .._findings import Finding, Problem, error, problem, quoted
+from .._codes import Code
+from .._findings import Finding, Problem, error, quoted
 from .credentials import Credentials
+from .https import Client, Reply, Request, Stream
 from .network import Route, explain
 
-POOL_SIZE = 48
 _REFRESH_SPACING = 1.0
+_JSON, _MERGE_PATCH = "application/json", "application/merge-patch+json"
 
 
 class ApiError(Problem):
@@ -32,69 +28,28 @@ class ApiError(Problem):
         self.status, self.retry_after, self.said = status, retry_after, said
 
 
-def _root_cause(failure: BaseException) -> BaseException:
-    """urllib3 wraps the socket's error, in a way that differs from version to version."""
-    while not isinstance(failure, (OSError, HTTPException)):
-        inner = (failure.__cause__, failure.__context__, *failure.args)
-        cause = next((one for one in inner if isinstance(one, BaseException)), None)
-        if cause is None:
-            return TimeoutError() if "Timeout" in type(failure).__name__ else HTTPException()
-        failure = cause
-    return failure
-
-
-def _untrusted_proxy(route: Route, failure: ssl.SSLCertVerificationError) -> Finding:
-    message = f"The proxy's own certificate is not acceptable: {failure.verify_message}."
-    fix = "Add the proxy's CA to the kubeconfig's certificate-authority, or exempt the server in NO_PROXY."
-    return error("untrusted", str(route.proxy), message, fix)
-
-
-def _pool(route: Route, context: ssl.SSLContext) -> Any:
-    from kubernetes.client import Configuration
-    from kubernetes.client.rest import RESTClientObject
-
-    settings = Configuration()
-    settings.host, settings.connection_pool_maxsize = route.endpoint.url, POOL_SIZE
-    proxy = route.proxy
-    is_socks = proxy is not None and proxy.scheme.startswith("socks")
-    settings.proxy, settings.no_proxy = str(proxy) if proxy and not is_socks else None, None
-    settings.proxy_headers = route.proxy_headers
-    pool = RESTClientObject(settings).pool_manager
-    if proxy and proxy.scheme == "https":  # kubectl holds the proxy to the kubeconfig's CA too
-        pool.proxy_config = pool.proxy_config._replace(ssl_context=context)
-        pool.connection_pool_kw["_proxy_config"] = pool.proxy_config
-    if proxy and is_socks:
-        try:
-            from urllib3.contrib.socks import SOCKSProxyManager
-        except ImportError:
-            raise problem(
-                "missing_library", "PySocks", f"The proxy {proxy} needs PySocks.", "Install PySocks."
-            ) from None
-        login = f"{quote(proxy.login, safe=':')}@" if proxy.login else ""
-        pool = SOCKSProxyManager(f"socks5h://{login}{proxy.address.authority}", maxsize=POOL_SIZE)
-    # With a ca_certs file, urllib3 would add the web's CAs to our context.
-    pool.connection_pool_kw.update(ssl_context=context, ca_certs=None, server_hostname=route.server_name)
-    return pool
+@contextmanager
+def _as_api_error(route: Route) -> Iterator[None]:
+    try:
+        yield
+    except ValueError:  # a reply that is cut short, or no JSON
+        raise ApiError(explain(HTTPException(), route).finding) from None
+    except Problem as failure:
+        if failure.finding.code is Code.MISSING_LIBRARY:  # no retry will mend it
+            raise
+        raise ApiError(failure.finding) from None
 
 
 class Watch:
-    def __init__(self, response: Any, guard: Callable[[], Any]) -> None:
-        self._response, self._guard = response, guard
+    def __init__(self, stream: Stream, route: Route) -> None:
+        self._stream, self._route, self.interrupt = stream, route, stream.interrupt
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         rest = b""
-        try:
-            with self._guard():
-                for chunk in self._response.stream(2**16):
-                    *lines, rest = (rest + chunk).split(b"\n")
-                    yield from (json.loads(line) for line in lines if line)
-        finally:
-            self._response.close()
-
-    def interrupt(self) -> None:
-        """Wakes the thread that is reading it."""
-        with suppress(OSError, AttributeError, TypeError):
-            socket.socket.shutdown(self._response.connection.sock, socket.SHUT_RDWR)
+        with _as_api_error(self._route):
+            for chunk in self._stream:
+                *lines, rest = (rest + chunk).split(b"\n")
+                yield from (json.loads(line) for line in lines if line)
 
 
 class Api:
@@ -105,94 +60,103 @@ class Api:
         self._connect()
 
     def _connect(self) -> None:
-        import urllib3
-
-        credentials = self._load_credentials()
-        self._session = (_pool(self.route, credentials.context), credentials)
-        self._connected_at = time.monotonic()
-        self._headers = urllib3.response.HTTPHeaderDict  # type: ignore[attr-defined]
-        self._failures = (urllib3.exceptions.HTTPError, OSError, HTTPException, ValueError)
+        self._credentials = self._load_credentials()
+        self._client, self._connected_at = Client(self.route, self._credentials.context), time.monotonic()
 
     def drop_idle_connections(self) -> None:
-        self._session[0].clear()
+        self._client.close()
 
     def server_time(self) -> float:
         """The API server's clock, which stamps CSRs."""
         date, read_at = self._last_date
         return email.utils.parsedate_to_datetime(date).timestamp() + time.monotonic() - read_at
 
-    @contextmanager
-    def _guard(self) -> Iterator[None]:
-        try:
-            yield
-        except self._failures as failure:
-            cause = HTTPException() if isinstance(failure, json.JSONDecodeError) else _root_cause(failure)
-            if type(failure).__name__ == "ProxyError" and isinstance(cause, ssl.SSLCertVerificationError):
-                raise ApiError(_untrusted_proxy(self.route, cause)) from None
-            raise ApiError(explain(cause, self.route).finding) from None
+    def _request(
+        self, path: str, query: Mapping[str, object], body: object = None, method: str = "GET", accept: str = _JSON
+    ) -> Request:
+        content = _MERGE_PATCH if method == "PATCH" else _JSON
+        headers = [("Accept", accept), ("Content-Type", content), ("User-Agent", "kubetrust.pki")]
+        payload = b"" if body is None else json.dumps(body).encode()
+        target = f"{path}?{urlencode(query)}" if query else path
+        return Request(target, method, headers + self._credentials.headers, payload)
 
-    def _send(
-        self, path: str, query: Mapping[str, object], *, timeout: float, body: object = None, **options: str
-    ) -> Any:
-        pool, credentials = self._session
-        headers = self._headers({"Accept": options.get("accept", "application/json"), "User-Agent": "kubetrust.pki"})
-        for name, value in (*credentials.headers, ("Content-Type", "application/json")):
-            headers.add(name, value)
-        url = f"{self.route.endpoint.url}{path}{'?' if query else ''}{urlencode(query)}"
-        payload = None if body is None else json.dumps(body).encode()
+    @contextmanager
+    def _sending(self) -> Iterator[None]:
         try:
-            with self._guard():
-                response = pool.request_encode_url(
-                    options.get("method", "GET"), url, body=payload, headers=headers,
-                    timeout=timeout, retries=False, redirect=False, preload_content="watch" not in query,
-                )  # fmt: skip
-                text = b"" if 200 <= response.status < 300 else response.data
+            with _as_api_error(self.route):
+                yield
         except ApiError as failure:
-            if failure.finding.code == "timeout":
+            if failure.finding.code is Code.TIMEOUT:
                 self.drop_idle_connections()  # they may be as dead as this one
             raise
-        if date := response.headers.get("Date"):
-            self._last_date = (date, time.monotonic())
-        if not 200 <= response.status < 300:
-            raise self._rejection(response, text, credentials)
-        return response
 
-    def _rejection(self, response: Any, text: bytes, credentials: Credentials) -> ApiError:
-        status, url = response.status, self.route.endpoint.url
+    def _send(self, request: Request) -> bytes:
+        with self._sending():
+            reply = self._client.send(request, self.timeout)
+        if date := reply.headers.get("Date"):
+            self._last_date = (date, time.monotonic())
+        if not 200 <= reply.status < 300:
+            raise self._rejection(request, reply)
+        return reply.body
+
+    def _rejection(self, request: Request, reply: Reply) -> ApiError:
+        status, url, who = reply.status, self.route.endpoint.url, self._credentials.description
         try:
-            said = str(json.loads(text)["message"])
+            said = str(json.loads(reply.body)["message"])
         except (ValueError, KeyError, TypeError):
-            said = text.decode(errors="replace")
-        for _name, value in credentials.headers[:1]:
-            said = said.replace(value.rpartition(" ")[2], "[hidden]") if _name == "Authorization" else said
+            said = reply.body.decode(errors="replace")
+        if authorization := dict(request.headers).get("Authorization"):
+            said = said.replace(authorization.rpartition(" ")[2], "[hidden]")
         if status == 401:
             with self._lock:
                 if time.monotonic() - self._connected_at > _REFRESH_SPACING:
                     self._connect()
-            message = f"The server rejects {credentials.description}."
-            finding = error(
-                "unauthorized", url, message, "Renew those credentials; kubeconfig_verify says what is wrong with them."
-            )
+            fix = "Renew those credentials; kubeconfig_verify says what is wrong with them."
+            finding = error(Code.UNAUTHORIZED, url, f"The server rejects {who}.", fix)
         elif status == 403:
-            fix = "Bind that identity to the approver's ClusterRole (docs/approval.md)."
-            finding = error("forbidden", url, f"With {credentials.description}, the server says {quoted(said)}.", fix)
+            fix = "Grant that identity the right. The approver's ClusterRole is in docs/approval.md."
+            finding = error(Code.FORBIDDEN, url, f"With {who}, the server says {quoted(said)}.", fix)
         else:
             message = f"The server answers {status}: {quoted(said)}."
-            finding = error("api_error", url, message, "Check the API servers' health and logs.")
-        wait = response.headers.get("Retry-After", "")
+            finding = error(Code.API_ERROR, url, message, "Check the API servers' health and logs.")
+        wait = reply.headers.get("Retry-After", "")
         return ApiError(finding, status, float(wait) if wait.isdigit() else 0, said)
 
     def call(self, path: str, query: Mapping[str, object] | None = None, *, body: object = None, **options: str) -> Any:
-        response = self._send(path, query or {}, timeout=self.timeout, body=body, **options)
-        with self._guard():
-            return json.loads(response.data)
+        text = self._send(self._request(path, query or {}, body, **options))
+        with _as_api_error(self.route):
+            return json.loads(text)
+
+    def find(self, path: str, **options: str) -> Any:
+        """None if there is no such object."""
+        try:
+            return self.call(path, None, **options)
+        except ApiError as failure:
+            if failure.status != 404:
+                raise
+        return None
+
+    def items(self, path: str, **query: object) -> Iterator[Any]:
+        while True:
+            page = self.call(path, {**query, "limit": 500})
+            yield from page.get("items") or ()
+            if not (token := page["metadata"].get("continue")):
+                return
+            query["continue"] = token
 
     def touch(self, path: str) -> None:
         """A GET whose answer is not JSON."""
-        self._send(path, {}, timeout=self.timeout, accept="*/*")
+        self._send(self._request(path, {}, accept="*/*"))
 
     def watch(self, path: str, query: Mapping[str, object]) -> Watch:
         """The server is asked to end it after a while, so that silence beyond that means a dead connection."""
         seconds = max(2, round(2 * self.timeout))
-        query = {**query, "watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": seconds}
-        return Watch(self._send(path, query, timeout=seconds + self.timeout), self._guard)
+        request = self._request(
+            path, {**query, "watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": seconds}
+        )
+        with self._sending():
+            stream = self._client.stream(request, seconds + self.timeout)
+            if stream.status == 200:
+                return Watch(stream, self.route)
+            reply = Reply(stream.status, stream.headers, b"".join(stream))
+        raise self._rejection(request, reply)

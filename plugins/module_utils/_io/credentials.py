@@ -9,15 +9,20 @@ import re
 import ssl
 import subprocess
 import tempfile
+import time
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import quote
 
+from .._codes import Code
 from .._findings import Problem, problem, quoted
 from .._kubeconfig import model, proxies
 from .._kubeconfig.model import Entry, Material, Selection
-from .._pki import certificates, keys, pem
-from .._pki.certificates import Bundle
+from .._location import Location
+from .._times import rfc3339
+from .._x509 import certificates, keys, pem, tokens
+from .._x509.certificates import Bundle
 from .files import HOST, Tree
 from .network import Route
 
@@ -37,11 +42,11 @@ class Credentials:
 
 
 def content(item: Material, tree: Tree = HOST) -> bytes:
-    return tree.read(item.path) if item.path else item.data
+    return tree.read(item.location.path) if item.data is None else item.data
 
 
-def route_of(selection: Selection) -> Route:
-    proxy = proxies.choose(selection.server, selection.cluster.get("proxy-url"), os.environ)
+def route_of(selection: Selection, environment: Mapping[str, str] = os.environ) -> Route:
+    proxy = proxies.choose(selection.server, selection.cluster.get("proxy-url"), environment)
     return Route(selection.server, selection.server_name, proxy)
 
 
@@ -59,7 +64,7 @@ def system_trust() -> Bundle:
     return certificates.parse_bundle(anchors.encode(), subject) if anchors else Bundle(subject, ())
 
 
-def _verifying_context(trust: Bundle | None) -> ssl.SSLContext:
+def verifying_context(trust: Bundle | None) -> ssl.SSLContext:
     context: Any = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.minimum_version = ssl.TLSVersion.TLSv1_2
     # As Go: any certificate in the bundle is an anchor, and the CN is no name.
@@ -72,7 +77,7 @@ def _verifying_context(trust: Bundle | None) -> ssl.SSLContext:
     return context  # type: ignore[no-any-return]
 
 
-def _load_pair(context: ssl.SSLContext, certificate: Material, key: Material) -> None:
+def load_pair(context: ssl.SSLContext, certificate: Material, key: Material) -> None:
     chain = pem.blocks(content(certificate), certificate.subject, "CERTIFICATE")
     text = "".join(pem.encode(*block) for block in (*chain, keys.private_block(content(key), key.subject)))
     # ssl loads keys only by path. This file has no name, and on Linux never touches a disk.
@@ -84,7 +89,7 @@ def _load_pair(context: ssl.SSLContext, certificate: Material, key: Material) ->
             context.load_cert_chain(f"/dev/fd/{file.fileno()}")
         except ssl.SSLError as failure:
             message = f"It cannot be used with the key in {key.subject}: {failure.reason or 'not a PEM pair'}."
-            code = "key_mismatch" if "MISMATCH" in str(failure.reason) else "unreadable"
+            code = Code.KEY_MISMATCH if "MISMATCH" in str(failure.reason) else Code.UNREADABLE
             raise problem(code, certificate.subject, message, "Restore the matching pair, or reissue both.") from None
 
 
@@ -111,7 +116,7 @@ def _run_plugin(selection: Selection, timeout: float) -> dict[str, Any]:
 
     def failed(cause: str) -> Problem:
         fix = plugin.get("installHint") or f"Run it by hand as this user, and correct {plugin.label}."
-        return problem("exec_failed", user.path, f"The exec plugin {command} {cause}.", fix)
+        return problem(Code.EXEC_FAILED, user.path, f"The exec plugin {command} {cause}.", fix)
 
     try:
         environment = _plugin_environment(plugin, selection.cluster)
@@ -166,6 +171,13 @@ def _stored_authorization(user: Entry) -> str:
         return "Basic " + base64.b64encode(f"{user.get('username')}:{user.get('password')}".encode()).decode()
     provider = Entry(user.path, user.at("auth-provider"), user.get("auth-provider", dict))
     token = provider.get("config", dict).get("id-token")
+    if token and (end := tokens.expiry(str(token))) and end < time.time():
+        message = (
+            f"The id-token of {user.label} expired on {rfc3339(end)}. kubectl would refresh it; this module does not."
+        )
+        raise problem(
+            Code.UNAUTHORIZED, user.path, message, "Run any kubectl command with this file, or use an exec plugin."
+        )
     return f"Bearer {token}" if token else ""
 
 
@@ -186,19 +198,19 @@ def load(selection: Selection, exec_timeout: float = EXEC_TIMEOUT) -> Credential
     user = selection.user
     model.require_verification(selection.cluster)
     model.require_credentials(user)
-    context = _verifying_context(trust_of(selection.cluster))
+    context = verifying_context(trust_of(selection.cluster))
     pair, authorization = client_pair(user), _stored_authorization(user)
     if user.get("exec", dict) and not (pair or authorization):
         issued = _run_plugin(selection, exec_timeout)
         authorization = f"Bearer {issued['token']}" if issued.get("token") else ""
         if issued.get("clientKeyData"):
             printed = Material(
-                user.at("exec"), data=f"{issued.get('clientCertificateData')}\n{issued['clientKeyData']}".encode()
+                Location(user.at("exec")), f"{issued.get('clientCertificateData')}\n{issued['clientKeyData']}".encode()
             )
             pair = (printed, printed)
     if not (pair or authorization):
         message = f"{user.label} yields no credentials, so requests would run as system:anonymous."
-        raise problem("anonymous", user.path, message, "Give it a token, a certificate or an exec plugin.")
+        raise problem(Code.ANONYMOUS, user.path, message, "Give it a token, a certificate or an exec plugin.")
     headers = ([("Authorization", authorization)] if authorization else []) + _impersonation(user)
     if not all(value.isascii() and value.isprintable() for _name, value in headers):
         raise user.invalid(
@@ -207,6 +219,6 @@ def load(selection: Selection, exec_timeout: float = EXEC_TIMEOUT) -> Credential
     if not pair:
         return Credentials(context, headers, f"the token of {user.label} in {user.path}", None)
     leaves = certificates.parse_bundle(content(pair[0]), pair[0].subject).certificates
-    _load_pair(context, *pair)
+    load_pair(context, *pair)
     name = f" for {leaves[0].common_name}" if leaves else ""
     return Credentials(context, headers, f"the certificate{name} in {pair[0].subject}", leaves[0] if leaves else None)

@@ -3,24 +3,26 @@
 from __future__ import annotations
 
 import errno
+import fnmatch
 import os
 import stat
-import tempfile
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
+from .._codes import Code
 from .._findings import Problem, problem
 from .._secrets import looks_secret
 
 MAX_BYTES = 4 * 2**20
 _MAX_LINKS = 40
+PRIVATE, BY_UMASK = 0o600, 0o666
 
 
 def check_size(data: bytes, subject: str) -> bytes:
     if len(data) > MAX_BYTES:
         raise problem(
-            "unreadable", subject, "It is larger than the limit of 4 MiB.", "Check that it is the right file."
+            Code.UNREADABLE, subject, "It is larger than the limit of 4 MiB.", "Check that it is the right file."
         )
     return data
 
@@ -44,13 +46,13 @@ class Tree:
             reached = step
         return self.root + reached
 
-    def _unfollowed(self, path: str) -> str:
+    def unfollowed(self, path: str) -> str:
         return os.path.join(self.locate(os.path.dirname(path)), os.path.basename(path))
 
     def exists(self, path: str) -> bool:
         """True for a dangling link and for a path that we may not look at, so that reading reports them."""
         try:
-            os.lstat(self._unfollowed(path))
+            os.lstat(self.unfollowed(path))
         except PermissionError:
             return True
         except (OSError, ValueError):
@@ -63,15 +65,40 @@ class Tree:
         except OSError:
             return []
 
+    def expand(self, pattern: str) -> list[str]:
+        """The files that exist and match. A * matches within one part of the path."""
+        found = [""]
+        for part in pattern.split("/")[1:]:
+            found = [
+                f"{folder}/{name}"
+                for folder in found
+                for name in (fnmatch.filter(self.names_in(folder or "/"), part) if "*" in part else [part])
+            ]
+        return [path for path in found if self.exists(path)]
+
+    def written(self, path: str) -> float | None:
+        try:
+            return os.stat(self.locate(path)).st_mtime
+        except (OSError, ValueError):
+            return None
+
+    def text(self, path: str) -> str:
+        """Empty for a file that cannot be read."""
+        with suppress(Problem):
+            return self.read(path).decode("utf-8-sig", errors="replace")
+        return ""
+
     def read(self, path: str) -> bytes:
         if "\n" in path or "\0" in path or looks_secret(path) or len(path) > 1024:
-            raise problem("unreadable", "a path", "It looks like a file's content.", "Give the path of a file instead.")
+            raise problem(
+                Code.UNREADABLE, "a path", "It looks like a file's content.", "Give the path of a file instead."
+            )
         try:
             # Non-blocking, or opening a named pipe would wait for ever.
             descriptor = os.open(self.locate(path), os.O_RDONLY | os.O_NONBLOCK)
             if not stat.S_ISREG(os.fstat(descriptor).st_mode):
                 os.close(descriptor)
-                raise problem("unreadable", path, "It is not a regular file.", "Give a file's path.")
+                raise problem(Code.UNREADABLE, path, "It is not a regular file.", "Give a file's path.")
             with open(descriptor, "rb") as file:
                 return check_size(file.read(MAX_BYTES + 1), path)
         except OSError as failure:
@@ -79,13 +106,15 @@ class Tree:
 
     def _explain(self, path: str, failure: OSError) -> Problem:
         if isinstance(failure, PermissionError):
-            return problem("unreadable", path, "This user may not read it.", "Run the task with become: true.")
+            return problem(Code.UNREADABLE, path, "This user may not read it.", "Run the task with become: true.")
         if failure.errno != errno.ENOENT:
-            return problem("unreadable", path, f"It cannot be read: {failure.strerror}.", "Check the path.")
-        if os.path.islink(self._unfollowed(path)):
-            message = f"It is a link to {os.readlink(self._unfollowed(path))}, which does not exist."
-            return problem("unreadable", path, message, "Restore the link's target.")
-        return problem("unreadable", path, "It does not exist on this host.", "Correct the path, or restore the file.")
+            return problem(Code.UNREADABLE, path, f"It cannot be read: {failure.strerror}.", "Check the path.")
+        if os.path.islink(self.unfollowed(path)):
+            message = f"It is a link to {os.readlink(self.unfollowed(path))}, which does not exist."
+            return problem(Code.UNREADABLE, path, message, "Restore the link's target.")
+        return problem(
+            Code.UNREADABLE, path, "It does not exist on this host.", "Correct the path, or restore the file."
+        )
 
 
 HOST = Tree()
@@ -100,36 +129,44 @@ def _copy_attributes(source: str, target: str) -> None:
             os.setxattr(target, name, os.getxattr(source, name))
 
 
-def write(path: str, data: bytes, *, adjust: Callable[[str], object] | None = None) -> None:
-    """Replaces the file behind any links, keeping its owner and mode. A new file is private.
-
-    `adjust` may change the new file's attributes before it takes the old one's place.
-    """
-    target = os.path.realpath(path)
+def stage(target: str, data: bytes, *, mode: int = PRIVATE, adjust: Callable[[str], object] | None = None) -> str:
+    """Writes a file's next content beside it, with its owner and mode, and returns that path. `mode` is for a new file."""
     folder, name = os.path.split(target)
-    temporary = None
+    staged, exists = f"{folder}/.{name}.{os.urandom(4).hex()}.partial", os.path.exists(target)
+    descriptor = os.open(staged, os.O_WRONLY | os.O_CREAT | os.O_EXCL, PRIVATE if exists else mode)
     try:
-        descriptor, temporary = tempfile.mkstemp(prefix=f".{name}.", suffix=".partial", dir=folder)
         with open(descriptor, "wb") as file:
             file.write(data)
             file.flush()
-            if os.path.exists(target):
-                _copy_attributes(target, temporary)
+            if exists:
+                _copy_attributes(target, staged)
             if adjust:
-                adjust(temporary)
+                adjust(staged)
             os.fsync(descriptor)
-        os.replace(temporary, target)
-        temporary = None
-        descriptor = os.open(folder, os.O_RDONLY)
-        os.fsync(descriptor)
-        os.close(descriptor)
+    except BaseException:
+        os.unlink(staged)
+        raise
+    return staged
+
+
+def put_in_place(staged: str, target: str) -> None:
+    os.replace(staged, target)
+    descriptor = os.open(os.path.dirname(target), os.O_RDONLY)
+    os.fsync(descriptor)
+    os.close(descriptor)
+
+
+def write(path: str, data: bytes, *, mode: int = PRIVATE, adjust: Callable[[str], object] | None = None) -> None:
+    """Replaces the file behind any links. `adjust` may change its attributes before it takes the old one's place."""
+    target, staged = os.path.realpath(path), ""
+    try:
+        put_in_place(staged := stage(target, data, mode=mode, adjust=adjust), target)
     except OSError as failure:
+        with suppress(OSError):
+            os.unlink(staged)
         raise write_failed(path, failure) from None
-    finally:
-        if temporary:
-            os.unlink(temporary)
 
 
 def write_failed(path: str, failure: OSError) -> Problem:
     fix = "Check free space and permissions; the task may need become: true."
-    return problem("write_failed", path, f"It could not be written: {failure.strerror}.", fix)
+    return problem(Code.WRITE_FAILED, path, f"It could not be written: {failure.strerror}.", fix)

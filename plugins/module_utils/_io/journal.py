@@ -1,86 +1,124 @@
-"""Backups, and the record of a repair that is under way, so that a killed one can be undone or finished."""
+"""Changes several files together. All is backed up and staged before the first rename, so a full disk loses nothing."""
 
 from __future__ import annotations
 
-import json
 import os
 import shutil
-import tempfile
 import time
-from dataclasses import asdict, dataclass, field, replace
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, suppress
+from typing import NamedTuple
 
-from .._findings import problem
-from . import files
-from .files import HOST
+from .._codes import Code
+from .._findings import Problem, listed, problem
+from .._location import STATE
+from .._model.records import WRITING, WRITTEN, Unfinished
+from . import backups, files
+from .files import Tree
 
-VERSION = 1
-HOME = "/var/lib/kubetrust-pki"
-WRITING, WRITTEN = "writing", "written"
+PATH = f"{STATE}/unfinished.json"
 
 
-@dataclass(frozen=True)
-class Record:
-    backup: str
-    phase: str = WRITING
-    paths: list[str] = field(default_factory=list)
-    restart: list[str] = field(default_factory=list)
-    mended: list[list[str]] = field(default_factory=list)
-    """The code and subject of each finding that must go."""
-    tolerated: list[list[str]] = field(default_factory=list)
-    """The same, for errors that the host had before."""
-    was_running: list[str] = field(default_factory=list)
+class Change(NamedTuple):
+    data: bytes | None
+    """None removes the file."""
+    mode: int = files.PRIVATE
+    """For a new file."""
+    keeps_time: bool = False
+    """For a change that no process needs to load."""
+
+
+def _discard(path: str) -> None:
+    with suppress(FileNotFoundError):
+        os.unlink(path)
 
 
 class Journal:
-    def __init__(self, home: str = HOME) -> None:
-        self._home, self._path = home, f"{home}/unfinished.json"
+    def __init__(self, tree: Tree) -> None:
+        self._tree = tree
 
-    def read(self) -> Record | None:
-        if not HOST.exists(self._path):
-            return None
-        try:
-            stored = json.loads(HOST.read(self._path))
-            if stored.pop("version") == VERSION:
-                return Record(**stored)
-        except (ValueError, KeyError, TypeError, AttributeError):
-            pass
-        fix = f"Use the release that wrote it, or restore by hand from {self._home}/backups and remove it."
-        raise problem(
-            "repair_failed", self._path, "This record of an unfinished repair is damaged, or of a later release.", fix
-        )
+    def read(self) -> Unfinished | None:
+        return Unfinished.load(self._tree.read(PATH), PATH) if self._tree.exists(PATH) else None
 
-    def _folder(self, name: str) -> str:
+    def written_at(self) -> float:
+        """What started after this has loaded the new files."""
+        record = self.read()
+        return max(self._tree.written(path) or 0 for path in (PATH, *(record.paths if record else ())))
+
+    def _stage(self, path: str, change: Change, staged: ExitStack) -> Callable[[], None]:
+        """Returns what puts it in place, which needs no more space."""
+        name, target = self._tree.unfollowed(path), self._tree.locate(path)
+        if change.data is None:
+            return lambda: _discard(name)
+        is_new_link = path.endswith("-current.pem") and not os.path.lexists(name)  # a kubelet rotates only a link
+        if is_new_link:
+            target = target.replace("-current.pem", time.strftime("-%Y-%m-%d-%H-%M-%S.pem"))
+        os.makedirs(os.path.dirname(target), 0o755, exist_ok=True)
+        partial = files.stage(target, change.data, mode=change.mode)
+        staged.callback(_discard, partial)
+        if change.keeps_time:
+            os.utime(partial, ns=(time.time_ns(), os.stat(target).st_mtime_ns))
+
+        def put_in_place() -> None:
+            files.put_in_place(partial, target)
+            if is_new_link:
+                os.symlink(f"{os.path.dirname(path)}/{os.path.basename(target)}", name)
+
+        return put_in_place
+
+    def _stage_all(
+        self, changes: Mapping[str, Change], record: Unfinished, staged: ExitStack
+    ) -> list[Callable[[], None]]:
+        first, last = [
+            self._stage(PATH, Change(record._replace(phase=phase).dump()), staged) for phase in (WRITING, WRITTEN)
+        ]
+        return [first, *(self._stage(path, change, staged) for path, change in changes.items()), last]
+
+    def commit(self, changes: Mapping[str, Change], record: Unfinished) -> None:
+        """In the order given. `record.paths` are backed up, and may be more than those that change here."""
+        is_first = not self._tree.exists(record.backup)
+        with ExitStack() as staged:
+            try:
+                backups.make_private_folder(self._tree.locate(STATE))
+                for path in record.paths:
+                    backups.add(self._tree, record.backup, path)
+                renames = self._stage_all(changes, record, staged)
+            except (OSError, Problem) as failure:
+                if is_first:
+                    shutil.rmtree(self._tree.locate(record.backup), ignore_errors=True)
+                cause = (
+                    failure.finding.message
+                    if isinstance(failure, Problem)
+                    else f"It could not be written: {failure.strerror}."
+                )
+                fix = f"Free some space beside them and in {STATE}, or check permissions."
+                raise problem(
+                    Code.WRITE_FAILED, listed(changes or record.paths, 3), f"{cause} No file was changed.", fix
+                ) from None
+            self._rename(renames, record)
+
+    def _rename(self, renames: list[Callable[[], None]], record: Unfinished) -> None:
         try:
-            for path in (self._home, f"{self._home}/{name}"):
-                os.makedirs(path, 0o700, exist_ok=True)
+            for rename in renames:
+                rename()
+            os.utime(self._tree.locate(PATH))
         except OSError as failure:
-            raise files.write_failed(self._home, failure) from None
-        return f"{self._home}/{name}"
+            message = f"They could not all be put in place: {failure.strerror}. The old ones are in {record.backup}."
+            raise problem(
+                Code.WRITE_FAILED, listed(record.paths, 3), message, "Correct that, and run this again."
+            ) from None
 
-    def scratch(self) -> str:
-        shutil.rmtree(f"{self._home}/scratch", ignore_errors=True)  # a killed run may have left keys there
-        return self._folder("scratch")
-
-    def new_backup(self) -> str:
-        return tempfile.mkdtemp(prefix=time.strftime("%Y%m%dT%H%M%SZ-", time.gmtime()), dir=self._folder("backups"))
-
-    def save(self, record: Record) -> Record:
-        files.write(self._path, json.dumps({"version": VERSION, **asdict(record)}).encode())
-        return record
-
-    def back_up(self, record: Record, path: str) -> Record:
-        """Must come before the file's first change."""
-        if path in record.paths:
-            return record
-        os.makedirs(os.path.dirname(record.backup + path), 0o700, exist_ok=True)
-        files.write(record.backup + path, HOST.read(path))
-        return self.save(replace(record, paths=[*record.paths, path]))
-
-    def restore(self, record: Record) -> None:
-        self.save(replace(record, phase=WRITING))  # so that a kill now leads to another restore
-        for path in record.paths:
-            files.write(path, HOST.read(record.backup + path))
-        self.close()
+    def restore(self, changes: Mapping[str, Change], record: Unfinished) -> None:
+        """The record stays, for the restarts that are still due."""
+        with ExitStack() as staged:
+            try:
+                renames = self._stage_all(changes, record, staged)
+            except OSError as failure:
+                message = f"The restore could not be written: {failure.strerror}. These files are still the new ones."
+                raise problem(
+                    Code.WRITE_FAILED, listed(changes), message, f"Free some space, or copy them from {record.backup}."
+                ) from None
+            self._rename(renames, record)
 
     def close(self) -> None:
-        os.unlink(self._path)
+        _discard(self._tree.locate(PATH))

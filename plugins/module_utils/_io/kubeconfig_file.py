@@ -7,13 +7,20 @@ import glob
 import os
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 
+from .._codes import Code
 from .._findings import problem
 from . import files
 
 _LOCK_WAIT = 5.0
 _OURS = b"kubetrust.pki\n"
+
+
+def is_ours(lock: str) -> bool:
+    with suppress(OSError), open(lock, "rb") as file:
+        return file.read(len(_OURS)) == _OURS
+    return False
 
 
 def _clear_if_abandoned(lock: str) -> None:
@@ -25,7 +32,7 @@ def _clear_if_abandoned(lock: str) -> None:
 
 
 @contextmanager
-def _locked(path: str) -> Iterator[None]:
+def _lock_name(path: str) -> Iterator[None]:
     lock, deadline = f"{path}.lock", time.monotonic() + _LOCK_WAIT
     while True:
         try:
@@ -34,7 +41,7 @@ def _locked(path: str) -> Iterator[None]:
         except FileExistsError:
             if time.monotonic() > deadline:
                 raise problem(
-                    "locked", path, f"Another program holds {lock}.", "If no kubectl is running, remove that file."
+                    Code.LOCKED, path, f"Another program holds {lock}.", "If no kubectl is running, remove that file."
                 ) from None
             _clear_if_abandoned(lock)
             time.sleep(0.05)
@@ -47,15 +54,23 @@ def _locked(path: str) -> Iterator[None]:
         os.close(descriptor)
 
 
+@contextmanager
+def locked(path: str) -> Iterator[None]:
+    """kubectl locks the name that it was given. The real name comes first, so that one file has one lock."""
+    real = os.path.realpath(path)
+    with _lock_name(real), _lock_name(path) if os.path.islink(path) else nullcontext():
+        yield
+
+
 def replace(
     path: str, old: bytes, new: bytes, *, backup: bool = False, adjust: Callable[[str], object] | None = None
 ) -> str | None:
     """Returns the backup's path. `old` is what the edit was made from."""
     backup_file = f"{path}.{os.getpid()}.{time.strftime('%Y-%m-%d@%H:%M:%S')}~" if backup else None
     try:
-        with _locked(path):
+        with locked(path):
             if files.HOST.read(path) != old:
-                raise problem("locked", path, "Another program changed it meanwhile.", "Run the task again.")
+                raise problem(Code.LOCKED, path, "Another program changed it meanwhile.", "Run the task again.")
             folder, name = os.path.split(os.path.realpath(path))
             for leftover in glob.glob(glob.escape(f"{folder}/.{name}.") + "*.partial"):  # of a killed run
                 os.unlink(leftover)

@@ -10,21 +10,24 @@ import subprocess
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
-from .._pki.names import canonical, is_loopback
+from .._codes import Code
+from .._findings import problem, quoted
+from .._x509.names import canonical, is_loopback
 from .threads import within
 
 _LISTENING = "0A"
 
 
-@dataclass(frozen=True)
-class Process:
+class Process(NamedTuple):
     pid: int
+    program: str
     arguments: list[str]
     started: float
     is_program_replaced: bool
+    is_in_container: bool
 
 
 def _text(path: str) -> str:
@@ -51,17 +54,32 @@ def own_addresses() -> list[str]:
     return [one for one in dict.fromkeys(version_4 + version_6) if not is_loopback(one) and not one.startswith("fe80:")]
 
 
+def default_address() -> str | None:
+    for family, elsewhere in ((socket.AF_INET, "203.0.113.1"), (socket.AF_INET6, "2001:db8::1")):
+        with suppress(OSError), socket.socket(family, socket.SOCK_DGRAM) as unused:
+            unused.connect((elsewhere, 9))  # chooses a route, and sends nothing
+            return str(unused.getsockname()[0])
+    return next(iter(own_addresses()), None)
+
+
 def is_listening(port: int) -> bool:
     rows = (line.split() for table in ("tcp", "tcp6") for line in _text(f"/proc/net/{table}").splitlines()[1:])
     return any(row[3] == _LISTENING and int(row[1].rpartition(":")[2], 16) == port for row in rows)
 
 
-def processes(program: str) -> Iterator[Process]:
-    """Those that run `program`, by itself or as a hyperkube subcommand."""
-    for pid in filter(str.isdigit, os.listdir("/proc")):
+def _is_in_our(namespace: str, pid: str) -> bool:
+    with suppress(OSError):
+        return os.readlink(f"/proc/{pid}/ns/{namespace}") == os.readlink(f"/proc/self/ns/{namespace}")
+    return True  # only root may look
+
+
+def processes(*programs: str) -> Iterator[Process]:
+    """Those on the host's network that run one of `programs`, by itself or as a hyperkube subcommand."""
+    for pid in filter(str.isdigit, os.listdir("/proc") if os.path.isdir("/proc") else ()):
         arguments = _text(f"/proc/{pid}/cmdline").rstrip("\0").split("\0")
-        names = [os.path.basename(word) for word in arguments[:2]]
-        if names[0] != program and names != ["hyperkube", program]:
+        first, second = (os.path.basename(word) for word in (*arguments, "")[:2])
+        program = second if first == "hyperkube" else first
+        if program not in programs or not _is_in_our("net", pid):
             continue
         with suppress(IndexError):  # it has just ended
             ticks = int(_text(f"/proc/{pid}/stat").rpartition(")")[2].split()[19])
@@ -69,7 +87,29 @@ def processes(program: str) -> Iterator[Process]:
             is_replaced = False
             with suppress(OSError):
                 is_replaced = os.readlink(f"/proc/{pid}/exe").endswith(" (deleted)")
-            yield Process(int(pid), arguments, time.time() - age, is_replaced)
+            yield Process(int(pid), program, arguments, time.time() - age, is_replaced, not _is_in_our("mnt", pid))
+
+
+def environment_of(pid: int) -> dict[str, str]:
+    pairs = (item.partition("=") for item in _text(f"/proc/{pid}/environ").split("\0") if item)
+    return {name: value for name, _equals, value in pairs}
+
+
+def restart_unit(unit: str) -> None:
+    """It does not wait: an etcd member or an old kubelet may count as started only once others are."""
+    command = ["systemctl", "restart", "--no-block", f"{unit}.service"]
+    try:
+        done = subprocess.run(
+            command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=60, check=False
+        )
+    except (OSError, subprocess.TimeoutExpired) as failure:
+        said = type(failure).__name__
+    else:
+        if not done.returncode:
+            return
+        said = done.stderr
+    fix = "Give cert_repair_restart_tasks, for a host that runs it in another way."
+    raise problem(Code.REPAIR_FAILED, unit, f"systemctl could not restart it: {quoted(said)}.", fix)
 
 
 def is_restarting(unit: str) -> bool:

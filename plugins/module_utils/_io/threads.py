@@ -7,10 +7,12 @@ import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from concurrent.futures import TimeoutError as FutureTimeout
+from functools import partial
 from typing import Any, TypeVar
 
 T = TypeVar("T")
 U = TypeVar("U")
+_SIDE_BY_SIDE = 16
 
 
 class Workers:
@@ -30,22 +32,33 @@ class Workers:
 
     def _work(self) -> None:
         while True:
-            future, job = self._jobs.get()
-            try:
-                future.set_result(job())
-            except Exception as failure:
-                future.set_exception(failure)
+            _settle(*self._jobs.get())
+
+
+def _settle(future: Future[T], job: Callable[[], T]) -> None:
+    try:
+        future.set_result(job())
+    except Exception as failure:
+        future.set_exception(failure)
+
+
+def _in_thread(job: Callable[[], T]) -> Future[T]:
+    future: Future[T] = Future()
+    threading.Thread(target=_settle, args=(future, job), daemon=True).start()
+    return future
 
 
 def within(seconds: float, job: Callable[[], T]) -> T:
     try:
-        return Workers(1).submit(job).result(seconds)
+        return _in_thread(job).result(seconds)
     except FutureTimeout:
         raise TimeoutError from None
 
 
 def side_by_side(job: Callable[[T], U], items: Sequence[T]) -> list[U]:
     """Each job must keep its own deadline."""
-    workers = Workers(16)
-    futures = [workers.submit(lambda item=item: job(item)) for item in items]  # type: ignore[misc]
-    return [future.result() for future in futures]
+    results: list[U] = []
+    for start in range(0, len(items), _SIDE_BY_SIDE):
+        futures = [_in_thread(partial(job, item)) for item in items[start : start + _SIDE_BY_SIDE]]
+        results += [future.result() for future in futures]
+    return results

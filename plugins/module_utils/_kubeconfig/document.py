@@ -8,6 +8,7 @@ import re
 from contextlib import suppress
 from typing import Any
 
+from .._codes import Code
 from .._findings import Problem, problem
 
 with suppress(ImportError):
@@ -46,7 +47,7 @@ def _dialect() -> tuple[Any, Any]:
 
 def _too_large(subject: str) -> Problem:
     message = f"With its aliases expanded, it passes the limit of {MAX_VALUES} values, {MAX_DEPTH} levels or 16 MiB."
-    return problem("unreadable", subject, message, "Check that it is the right file.")
+    return problem(Code.UNREADABLE, subject, message, "Check that it is the right file.")
 
 
 def _check_expansion(data: bytes, subject: str) -> None:
@@ -77,6 +78,8 @@ def _bounded(document: Any, subject: str) -> Any:
         holders = (one.values() if isinstance(one, dict) else one for one in level if isinstance(one, (dict, list)))
         level = [inner for holder in holders for inner in holder]
         values += len(level)
+        if not level or values > MAX_VALUES:
+            break
     if level or values > MAX_VALUES:
         raise _too_large(subject)
     return document
@@ -96,21 +99,24 @@ def parse_all(data: bytes, subject: str) -> list[Any]:
         return [_bounded(json.loads(data), subject)]
     try:
         _check_expansion(data, subject)
-        return list(json.loads(json.dumps([one for one in yaml.load_all(data, _dialect()[0]) if one is not None])))
-    except (yaml.YAMLError, ValueError, TypeError, AttributeError, RecursionError) as failure:
+        loaded = [_bounded(one, subject) for one in yaml.load_all(data, _dialect()[0]) if one is not None]
+        return list(json.loads(json.dumps(loaded)))
+    except Problem:
+        raise
+    except Exception as failure:  # a tag such as !!float makes PyYAML raise whatever its constructor does
         mark = getattr(failure, "problem_mark", None)
         where = f" at line {mark.line + 1}, column {mark.column + 1}" if mark else ""
         fix = "Look there for a cut, a tab, a stray quote or text that is not UTF-8, or restore the file."
-        raise problem("unreadable", subject, f"It is not valid YAML or JSON{where}.", fix) from None
+        raise problem(Code.UNREADABLE, subject, f"It is not valid YAML or JSON{where}.", fix) from None
 
 
 def parse(data: bytes, subject: str) -> dict[str, Any]:
     documents = parse_all(data, subject)
     if len(documents) > 1:
         message = f"It holds {len(documents)} YAML documents, and Kubernetes would read only the first."
-        raise problem("unreadable", subject, message, "Merge them into one, or keep them in separate files.")
+        raise problem(Code.UNREADABLE, subject, message, "Merge them into one, or keep them in separate files.")
     if documents and not isinstance(documents[0], dict):
-        raise problem("unreadable", subject, "It is not a YAML or JSON mapping.", "Check that it is the right file.")
+        raise problem(Code.UNREADABLE, subject, "It is not a YAML or JSON mapping.", "Check that it is the right file.")
     return dict(documents[0]) if documents else {}
 
 
@@ -118,3 +124,8 @@ def dump(document: dict[str, Any], *, as_json: bool = False) -> str:
     if as_json:
         return json.dumps(document, indent=2) + "\n"
     return str(yaml.dump(document, Dumper=_dialect()[1], sort_keys=False, width=2**20))
+
+
+def serialize(document: dict[str, Any], like: bytes) -> bytes:
+    """In the format of the file that it replaces."""
+    return dump(document, as_json=is_json(like)).encode()

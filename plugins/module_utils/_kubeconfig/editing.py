@@ -8,9 +8,10 @@ from collections.abc import Callable, Hashable
 from contextlib import suppress
 from typing import Any
 
+from .._codes import Code
 from .._findings import Problem, listed, problem
-from .._pki.names import Endpoint
 from .._secrets import looks_secret
+from .._x509.names import Endpoint
 from . import model
 from .model import Entry, Kubeconfig
 
@@ -54,7 +55,10 @@ def _choose_user(config: Kubeconfig, context: Entry, given: str | None, identity
         else f"{context.label} names the missing user {named or '(none)'}, and no one identity fits"
     )
     raise problem(
-        "dangling_user", config.subject, f"{cause}. Candidates: {listed(fitting)}.", "Set user_entry to the right one."
+        Code.DANGLING_USER,
+        config.subject,
+        f"{cause}. Candidates: {listed(fitting)}.",
+        "Set user_entry to the right one.",
     )
 
 
@@ -139,6 +143,26 @@ def with_client_pair(original: Document, path: str, fields: dict[str, str]) -> D
         user.pop(key, None)
     user |= fields
     return document
+
+
+def with_authority(original: Document, path: str, bundle: str) -> Document:
+    """A copy whose current cluster embeds this PEM bundle."""
+    document = copy.deepcopy(original)
+    name = model.context_of(model.from_document(original, path), None)[1].get("cluster")
+    fields_of(document, "cluster", name)["certificate-authority-data"] = model.encoded(bundle)
+    return document
+
+
+def minimal(server: Endpoint, bundle: str, user: dict[str, str]) -> Document:
+    cluster = {"server": server.url, "certificate-authority-data": model.encoded(bundle)}
+    return {
+        "apiVersion": "v1",
+        "kind": "Config",
+        "clusters": [{"name": "default", "cluster": cluster}],
+        "users": [{"name": "default", "user": user}],
+        "contexts": [{"name": "default", "context": {"cluster": "default", "user": "default"}}],
+        "current-context": "default",
+    }
 
 
 def redacted(value: Any, key: str = "cluster") -> Any:

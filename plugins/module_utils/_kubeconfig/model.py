@@ -8,9 +8,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from .._codes import Code
 from .._findings import Problem, listed, problem
-from .._pki.names import Endpoint, parse_endpoint
+from .._location import Location
 from .._secrets import looks_secret
+from .._x509.names import Endpoint, parse_endpoint
 from . import document as documents
 
 _TYPE_NAMES = {str: "text (put it in quotes)", bool: "true or false, unquoted", list: "a list", dict: "a mapping"}
@@ -50,16 +52,19 @@ class Entry:
         return posixpath.normpath(posixpath.join(posixpath.dirname(self.path), path)) if path else None
 
     def invalid(self, message: str, fix: str) -> Problem:
-        return problem("unreadable", self.path, message, fix)
+        return problem(Code.UNREADABLE, self.path, message, fix)
 
 
 @dataclass(frozen=True)
 class Material:
     """A certificate or key, by path or embedded."""
 
-    subject: str
-    path: str | None = None
-    data: bytes = field(default=b"", repr=False)
+    location: Location
+    data: bytes | None = field(default=None, repr=False)
+
+    @property
+    def subject(self) -> str:
+        return str(self.location)
 
 
 def material(entry: Entry, key: str) -> Material | None:
@@ -69,14 +74,14 @@ def material(entry: Entry, key: str) -> Material | None:
             f"{entry.label} sets both {key} and {key}-data, which kubectl refuses.", "Remove one of them."
         )
     if not encoded:
-        return Material(path, path) if path else None
+        return Material(Location(path)) if path else None
     try:
         data = base64.b64decode(encoded.replace("\r", "").replace("\n", ""), validate=True)
     except ValueError:
         raise entry.invalid(
             f"{entry.at(key)}-data is cut short or not base64.", "Encode the whole PEM file again."
         ) from None
-    return Material(f"{entry.path} ({entry.at(key)}-data)", data=data)
+    return Material(Location(entry.path, f"{entry.at(key)}-data"), data)
 
 
 @dataclass(frozen=True)
@@ -128,13 +133,13 @@ def merge(files: Sequence[Kubeconfig]) -> Kubeconfig:
 def context_of(config: Kubeconfig, name: str | None) -> tuple[str, Entry]:
     if not (config.clusters or config.users or config.contexts):
         raise problem(
-            "unreadable", config.subject, "It is empty, or not a kubeconfig.", "Restore it, or correct the path."
+            Code.UNREADABLE, config.subject, "It is empty, or not a kubeconfig.", "Restore it, or correct the path."
         )
     name = name or config.current_context
     if name not in config.contexts:
         cause = f"It has no context named {name}" if name else "It has no current-context"
         fix = "Set current-context, or the context option, to one of them."
-        raise problem("no_context", config.subject, f"{cause}. Its contexts: {listed(config.contexts)}.", fix)
+        raise problem(Code.NO_CONTEXT, config.subject, f"{cause}. Its contexts: {listed(config.contexts)}.", fix)
     return name, config.contexts[name]
 
 
@@ -148,7 +153,7 @@ def referenced(config: Kubeconfig, context: Entry, kind: str) -> Entry:
     effect = ", so its clients run as system:anonymous" if kind == "user" else ""
     message = f"{context.label} names the {kind} {name or '(none)'}, which does not exist{effect}. Its {kind}s: {listed(entries)}."
     fix = f"Set {context.at(kind)} to the right one{'; kubeconfig_loopback does so' if kind == 'user' else ''}."
-    raise problem("dangling_user" if kind == "user" else "dangling_cluster", context.path, message, fix)
+    raise problem(Code.DANGLING_USER if kind == "user" else Code.DANGLING_CLUSTER, context.path, message, fix)
 
 
 def server_of(cluster: Entry) -> Endpoint:
@@ -194,7 +199,7 @@ def has_credentials(user: Entry) -> bool:
 def require_credentials(user: Entry) -> None:
     if not has_credentials(user):
         message = f"{user.label} has no certificate, token or exec plugin, so requests would run as system:anonymous."
-        raise problem("anonymous", user.path, message, f"Give {user.label} credentials, or use another context.")
+        raise problem(Code.ANONYMOUS, user.path, message, f"Give {user.label} credentials, or use another context.")
 
 
 def require_verification(cluster: Entry) -> None:
@@ -205,7 +210,7 @@ def require_verification(cluster: Entry) -> None:
         fix = (
             "Remove it, and set certificate-authority (and tls-server-name, if the address is not in the certificate)."
         )
-        raise problem("insecure", cluster.path, message, fix)
+        raise problem(Code.INSECURE, cluster.path, message, fix)
 
 
 def encoded(pem: str) -> str:

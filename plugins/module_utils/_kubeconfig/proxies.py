@@ -8,8 +8,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from urllib.parse import unquote, urlsplit
 
+from .._codes import Code
 from .._findings import problem
-from .._pki.names import Endpoint, as_ip, canonical, is_loopback
+from .._x509.names import Endpoint, as_ip, canonical, is_loopback
 
 _DEFAULT_PORTS = {"http": 80, "https": 443, "socks5": 1080, "socks5h": 1080}
 
@@ -31,7 +32,7 @@ def _parse(url: str, subject: str) -> Proxy:
             login = f"{unquote(parts.username)}:{unquote(parts.password or '')}" if parts.username else ""
             return Proxy(parts.scheme, Endpoint(parts.hostname, parts.port or _DEFAULT_PORTS[parts.scheme]), login)
     raise problem(
-        "invalid_input", subject, "It is not an http, https or socks5 URL.", "Write it like http://proxy:3128."
+        Code.INVALID_INPUT, subject, "It is not an http, https or socks5 URL.", "Write it like http://proxy:3128."
     )
 
 

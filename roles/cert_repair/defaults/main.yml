@@ -3,6 +3,8 @@ cert_repair_actions: []
 cert_repair_endpoint: ""
 cert_repair_control_plane: []
 cert_repair_extra_names: []
+cert_repair_restart: "{{ __cert_repair_usually_restarts | default(false) }}"
 cert_repair_restart_tasks: ""
 cert_repair_warn_days: 30
 cert_repair_wait_timeout: 120
+cert_repair_undo: ""

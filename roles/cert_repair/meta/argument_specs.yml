@@ -4,21 +4,34 @@ argument_specs:
     short_description: Repair what the preflight finds
     description:
       - Include it on the hosts to repair, with C(become), in a play with the linear strategy. Check mode prints the plan.
-      - It takes only the actions named, only where the preflight finds that fault, and one master at a time.
-        It backs up first and verifies after. On failure it restores that host and stops.
-      - It sets C(cert_repair_restart_needed) to the components of this host that still have to be restarted.
+      - It takes only the actions named, only where the preflight finds that fault, and one master at a time unless the cluster is down.
+        It refuses a step that would break a link, or restart what the cluster cannot spare. On failure it restores that host and stops.
+      - It sets C(cert_repair_restart_needed) to the components of this host that still have to be restarted,
+        and C(cert_repair_findings) to what it could not do there.
     author: kubetrust.pki maintainers
     options:
       cert_repair_actions:
         description:
-          - V(kubeconfigs) mends wrong servers, dangling users, and a certificate embedded beside the rotating one.
+          - V(kubeconfigs) mends wrong servers, dangling users, and a kubelet's kubeconfig that bypasses its rotating certificate.
           - V(apiserver_sans) reissues the API certificate with the names that it lacks.
           - V(renew) reissues expired and expiring certificates, but never a CA.
           - V(service_account_keys) makes every master trust every master's public key.
+          - V(kubelets) replaces a kubelet's expired, missing or untrusted certificates, and waits until its node works.
+          - V(restarts) restarts what still holds a file's older content.
+          - V(cluster_objects) mends the cluster's own copies of CAs, the endpoint and names.
+          - V(endpoint) moves the cluster to O(cert_repair_endpoint).
+          - V(all) is every action but V(endpoint). With restarts on, a host then fails on any error that remains.
         type: list
         elements: str
-        choices: [kubeconfigs, apiserver_sans, renew, service_account_keys]
+        choices: [kubeconfigs, apiserver_sans, renew, service_account_keys, kubelets, restarts, cluster_objects, endpoint, all]
         default: []
+      cert_repair_undo:
+        description: A backup's name, or V(last), to put back in place of any action. It is refused if that would break a link.
+        type: str
+        default: ""
+      cert_repair_restart:
+        description: Whether to restart components. By default V(false), and V(true) in the playbook C(kubetrust.pki.repair).
+        type: bool
       cert_repair_endpoint:
         description: See O(kubetrust.pki.cert_preflight#role:main:cert_preflight_endpoint).
         type: str
@@ -36,8 +49,9 @@ argument_specs:
       cert_repair_restart_tasks:
         description:
           - The absolute path of your task file that restarts the component named in C(cert_repair_component), which is
-            V(etcd), V(kube-apiserver), V(kube-controller-manager), V(kube-scheduler) or V(kubelet).
-          - It must not return while the old process runs. Without it, nothing is restarted.
+            V(etcd), V(kube-apiserver), V(kube-controller-manager), V(kube-scheduler), V(kubelet),
+            or a static pod that mounts a changed kubeconfig, such as V(kube-vip).
+          - It must not return while the old process runs. It wins over O(cert_repair_restart).
         type: str
         default: ""
       cert_repair_warn_days:

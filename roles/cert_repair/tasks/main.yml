@@ -2,8 +2,7 @@
 - name: Start with nothing to restart
   ansible.builtin.set_fact:
     cert_repair_restart_needed: []
-    __cert_repair_is_unfinished: false
 
 - name: Repair what was named
   ansible.builtin.include_tasks: repair.yml
-  when: cert_repair_actions | length > 0
+  when: cert_repair_actions | length > 0 or cert_repair_undo | length > 0

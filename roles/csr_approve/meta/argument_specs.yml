@@ -15,7 +15,7 @@ argument_specs:
         required: true
       csr_approve_delegates:
         description:
-          - Hosts to run on, which need the C(kubernetes) package. The first usable one wins.
+          - Hosts to run on, which need C(cryptography) and PyYAML. The first usable one wins.
           - C(become) applies to them, but never to C(localhost).
         type: list
         elements: str

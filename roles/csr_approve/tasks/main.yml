@@ -2,6 +2,7 @@
 - name: Approve this batch
   vars:
     __kubetrust_is_role: true
+    __kubetrust_spares_localhost: true
   module_defaults:
     group/kubetrust.pki.api:
       kubeconfig: "{{ csr_approve_kubeconfig }}"

@@ -1,0 +1,60 @@
+"""From csr_approve_wait's options to its result."""
+
+from __future__ import annotations
+
+import gc
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from ..._findings import Finding, Problem
+from ..._io import credentials, files
+from ..._io import kubeconfig_sources as sources
+from ..._io.api import Api
+from ..rules.request import Settings, parse_addresses, parse_nodes
+from .loop import Call
+
+_PROGRESS_SPACING = 1.0
+
+
+def connect(options: Mapping[str, Any]) -> Api:
+    selection = sources.from_options(options)
+    timeout = options["request_timeout"]
+    plugin_timeout = min(credentials.EXEC_TIMEOUT, max(options.get("wait_timeout", 0), timeout))
+    return Api(credentials.route_of(selection), lambda: credentials.load(selection, plugin_timeout), timeout)
+
+
+def approve_and_wait(options: Mapping[str, Any], *, check_mode: bool) -> tuple[dict[str, Any], list[Finding]]:
+    began = written_at = time.monotonic()
+    named = parse_nodes(options["nodes"])
+    settings = Settings(
+        reserved=parse_addresses(options["reserved_addresses"], "reserved_addresses"),
+        **{
+            name: options[name]
+            for name in ("bootstrap_users", "bootstrap_groups", "wait_state", "serving_proof", "rebootstrap")
+        },
+    )
+    api = connect(options)
+    gc.freeze()  # the imported packages are large, and each full collection and the exit would walk them
+    call = Call(
+        api, named, settings, timeout=options["wait_timeout"] - (time.monotonic() - began), check_mode=check_mode
+    )
+
+    def write_progress() -> None:
+        nonlocal written_at
+        if options["progress_file"] and not check_mode and time.monotonic() - written_at >= _PROGRESS_SPACING:
+            written_at = time.monotonic()
+            with suppress(Problem):  # progress is a courtesy, and must not end the wait
+                files.write(options["progress_file"], call.progress().encode())
+
+    return call.run(write_progress)
+
+
+def ping(options: Mapping[str, Any]) -> tuple[dict[str, Any], list[Finding]]:
+    api = connect(options)
+    try:
+        api.call("/apis/certificates.k8s.io")
+    except Problem as failure:
+        return {"is_equipped": True}, [failure.finding]
+    return {"is_equipped": True, "has_answered": True}, []

@@ -1,0 +1,188 @@
+"""A link with no path has two ends. The fault is with the one that the rest of the cluster disagrees with."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from enum import Enum
+
+from .._codes import Code
+from .._findings import UNCHECKED, Finding, error, listed
+from .._model.cluster import WHOLE_CLUSTER, ClusterSnapshot
+from .._model.components import SNI_FLAG, Role
+from .._x509 import chain as chains
+from .._x509 import verdict
+from .._x509.certificates import Bundle, Certificate
+from .links import End, Link, serving_for
+from .result import PASSED, Check, CheckResult, fault
+
+_COPY_CA = "Put the CA that the other hosts trust in it, and reissue whatever this host signed with its own."
+_TIE = "Find out which CA your nodes and kubeconfigs trust (add a worker to the play), and put that one on both sides."
+
+
+class Side(Enum):
+    PRESENTER, VERIFIER, TIE = range(3)
+
+
+@dataclass
+class _Dispute:
+    """Over one issuer."""
+
+    supporters: set[End] = field(default_factory=set)
+    """Presenters that it signed, and verifiers that accept them."""
+    opponents: set[End] = field(default_factory=set)
+    broken: list[Link] = field(default_factory=list)
+
+    def loser(self, masters: set[str]) -> Side:
+        """Cluster objects are copies, and have no vote."""
+        supporters, opponents = (
+            {end for end in ends if end.host != WHOLE_CLUSTER} for ends in (self.supporters, self.opponents)
+        )
+        ayes, noes = ({end.host for end in ends} for ends in (supporters, opponents))
+        if masters and masters <= ayes and not masters & noes:
+            return Side.VERIFIER
+        if masters and masters <= noes and not masters & ayes:
+            return Side.PRESENTER
+        if ayes == noes:
+            return Side.VERIFIER if len(supporters) > len(opponents) else Side.PRESENTER
+        return Side.TIE if len(ayes) == len(noes) else Side.VERIFIER if len(ayes) > len(noes) else Side.PRESENTER
+
+
+def _issuer(link: Link, known: dict[bytes, set[Certificate]]) -> tuple[bytes, str]:
+    leaf = link.chain[0]
+    if link.use.role is Role.SIGNS:
+        return leaf.identity
+    candidates = (*link.chain[1:], *known.get(leaf.raw_issuer, ()))
+    return next((one.identity for one in candidates if chains.is_issued_by(leaf, one)), (leaf.raw_issuer, ""))
+
+
+def _disputes(cluster: ClusterSnapshot, links: Sequence[Link]) -> dict[tuple[bytes, str], _Dispute]:
+    known: dict[bytes, set[Certificate]] = {}
+    for authority in {one for host in cluster.hosts.values() for file in host.ca_files for one in file.certificates}:
+        known.setdefault(authority.raw_subject, set()).add(authority)
+    disputes: dict[tuple[bytes, str], _Dispute] = {}
+    counted = set()
+    for link in links:
+        issuer = _issuer(link, known)
+        dispute = disputes.setdefault(issuer, _Dispute())
+        dispute.supporters.add(link.presenter)
+        dispute.broken += [] if link.anchor else [link]
+        if (key := (issuer, id(link.verifiers), bool(link.anchor))) not in counted:
+            counted.add(key)
+            (dispute.supporters if link.anchor else dispute.opponents).update(link.verifiers)
+    return {issuer: dispute for issuer, dispute in disputes.items() if dispute.broken}
+
+
+def _on_hosts(ends: Iterable[End]) -> str:
+    """The commonest of some files, with the hosts that have it."""
+    hosts: dict[str, dict[str, None]] = {}
+    for end in sorted(ends):
+        hosts.setdefault(end.location.path, {})[end.host] = None
+    path = max(hosts, key=lambda one: len(hosts[one]))
+    return f"{path} on {listed(hosts[path], 4)}" + (f" (and {len(hosts) - 1} more files)" if len(hosts) > 1 else "")
+
+
+def _shadowing(cluster: ClusterSnapshot, link: Link) -> Finding | None:
+    default = serving_for(cluster.hosts[link.presenter.host], "")
+    if link.use.flag != SNI_FLAG or link.anchor or not default:
+        return None
+    if not chains.best_path(default[1].chain, link.trust.certificates, usage="any", at=0):
+        return None
+    message = (
+        f"This --{SNI_FLAG} entry comes from {link.chain[0].issuer}, and shadows {default[1].location} "
+        "for a name by which the cluster's own clients connect. They do not trust it."
+    )
+    fix = f"Give the entry its own list of names (--{SNI_FLAG}=CERT,KEY:NAME), without the cluster's endpoint."
+    return error(Code.UNTRUSTED, str(link.presenter.location), message, fix)
+
+
+def _refusing_files(refused: dict[End, list[Link]], fix: str, remark: str = "") -> Iterator[CheckResult]:
+    """A host's files that hold the same CAs are one fault."""
+    alike: dict[tuple[str, object], list[End]] = {}
+    for end in sorted(refused, key=lambda end: (end.host, bool(end.location.field), end.location)):
+        key = end.location.path if end.host == WHOLE_CLUSTER else refused[end][0].trust.certificates
+        alike.setdefault((end.host, key), []).append(end)
+    for first, *others in alike.values():
+        links = refused[first]
+        held = listed((f"{one.subject} ({one.fingerprint[:8]})" for one in links[0].trust.certificates), 3)
+        message = f"It holds {held}, which did not sign {_on_hosts(link.presenter for link in links)}.{remark}"
+        if first.host == WHOLE_CLUSTER:
+            mend = "Run cert_repair's cluster_objects action."
+            yield fault(first.host, Check.OBJECTS, error(Code.STALE_CLUSTER_OBJECT, first.location.path, message, mend))
+            continue
+        message += f" The same CA is in {listed((end.location.path for end in others), 6)}." if others else ""
+        yield fault(first.host, Check.AUTHORITIES, error(Code.CA_MISMATCH, first.location.path, message, fix))
+
+
+def _untrusted(presenter: End, links: Sequence[Link]) -> CheckResult:
+    verifiers = _on_hosts(end for link in links for end in link.verifiers if end.host != WHOLE_CLUSTER)
+    finding = verdict.no_path(links[0].chain, Bundle(verifiers, links[0].trust.certificates), str(presenter.location))
+    return fault(presenter.host, Check.AUTHORITIES, finding)
+
+
+def _settle(cluster: ClusterSnapshot, links: Sequence[Link]) -> Iterator[CheckResult]:
+    refused: dict[Side, dict[End, list[Link]]] = {Side.VERIFIER: {}, Side.TIE: {}}
+    strangers: dict[tuple[End, tuple[bytes, str]], list[Link]] = {}
+    for issuer, dispute in _disputes(cluster, links).items():
+        loser = dispute.loser(set(cluster.masters))
+        for link in dispute.broken:
+            on_hosts = [end for end in link.verifiers if end.host != WHOLE_CLUSTER]
+            if loser is not Side.PRESENTER:
+                for end in link.verifiers if loser is Side.VERIFIER else on_hosts:
+                    refused[loser].setdefault(end, []).append(link)
+            elif on_hosts:
+                strangers.setdefault((link.presenter, issuer), []).append(link)
+    yield from _refusing_files(refused[Side.VERIFIER], _COPY_CA)
+    yield from _refusing_files(refused[Side.TIE], _TIE, " It is a tie: as many hosts trust each side.")
+    # A host with a CA of its own has also signed with it. That is the same fault.
+    own = {
+        (end.host, one.identity)
+        for side in refused.values()
+        for end, held in side.items()
+        for one in held[0].trust.certificates
+    }
+    yield from (_untrusted(end, held) for (end, issuer), held in strangers.items() if (end.host, issuer) not in own)
+
+
+def _refused_name(link: Link) -> CheckResult:
+    leaf, on_hosts = link.chain[0], [end for end in link.verifiers if end.host != WHOLE_CLUSTER]
+    if not on_hosts:
+        message = f"Its requestheader-allowed-names lack {leaf.common_name}, the CN of {link.presenter.location}."
+        finding = error(
+            Code.STALE_CLUSTER_OBJECT,
+            link.verifiers[0].location.path,
+            message,
+            "Restart an API server, which rewrites it.",
+        )
+        return fault(WHOLE_CLUSTER, Check.OBJECTS, finding)
+    message = (
+        f"Its CN, {leaf.common_name}, is not among the --requestheader-allowed-names of {listed(dict(on_hosts), 4)}."
+    )
+    finding = error(
+        Code.UNTRUSTED,
+        str(link.presenter.location),
+        message,
+        "Allow that name, or reissue it with one that is allowed.",
+    )
+    return fault(link.presenter.host, Check.AUTHORITIES, finding)
+
+
+def check(cluster: ClusterSnapshot, links: Sequence[Link]) -> Iterator[CheckResult]:
+    judged = []
+    for link in links:
+        if link.is_unknown:
+            yield CheckResult(link.presenter.host, Check.AUTHORITIES, UNCHECKED)
+        elif shadowing := _shadowing(cluster, link):
+            yield fault(link.presenter.host, Check.AUTHORITIES, shadowing)
+        else:
+            judged.append(link)
+    if any(not link.anchor for link in judged):
+        yield from _settle(cluster, judged)
+    misnamed = {
+        link.presenter: link
+        for link in sorted((one for one in judged if one.is_name_refused), key=lambda one: len(one.verifiers))
+    }
+    yield from map(_refused_name, misnamed.values())
+    groups = {id(link.verifiers): link.verifiers for link in judged}
+    met = {link.presenter.host for link in judged} | {end.host for group in groups.values() for end in group}
+    yield from (CheckResult(name, Check.AUTHORITIES, PASSED if name in met else UNCHECKED) for name in cluster.hosts)

@@ -1,0 +1,199 @@
+"""Each certificate by itself: its dates, usage, key and identity. Who trusts it is the links' business."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from .._codes import Code
+from .._findings import WARNING, Finding, error, listed, unchecked
+from .._layouts import catalog, rancher
+from .._model.cluster import ClusterSnapshot
+from .._model.components import CONTROLLERS, KUBELET, SCHEDULER, Channel, Purpose, Role
+from .._model.snapshot import CaFile, Chain, HostSnapshot, Pair
+from .._times import rfc3339
+from .._x509 import verdict
+from .._x509.certificates import Certificate
+from .._x509.verdict import Requirements
+from .links import End, Link
+from .result import PASSED, Check, CheckResult, fault, outcome
+
+NODE_PREFIX = "system:node:"
+_DATES = (Code.EXPIRED, Code.EXPIRING)
+_ROTATED_AS = {"cluster": "cluster", "front-proxy": "front_proxy", "etcd": "etcd"}
+
+
+def _fixes(host: HostSnapshot, pair: Pair) -> dict[Code, str]:
+    path, layout = pair.location.path, catalog.named(host.layout)
+    if path.endswith("-current.pem"):
+        rejoin = "Give the kubelet a bootstrap kubeconfig, remove this file, restart it, and run the csr_approve role."
+        return {
+            Code.EXPIRED: rejoin if layout.procedure else "Run cert_repair's kubelets action.",
+            Code.EXPIRING: "Its rotation is overdue: run the csr_approve role on this node.",
+        }
+    if path.endswith(rancher.DYNAMIC_CERTIFICATE):
+        return dict.fromkeys(_DATES, rancher.dynamic_certificate_fix(host.layout))
+    if path.endswith("/kubelet.crt"):
+        return dict.fromkeys(
+            _DATES, "Remove it and its key, and restart the kubelet; cert_repair's kubelets action does so."
+        )
+    if host.kubelet and path == host.kubelet.kubeconfig and host.pair(host.kubelet.client_location):
+        return dict.fromkeys(
+            _DATES, "Make it refer to the rotating certificate, with cert_repair's kubeconfigs action."
+        )
+    return dict.fromkeys(_DATES, layout.procedure) if layout.procedure else {}
+
+
+def _wrong_identity(host: HostSnapshot, pair: Pair) -> Iterator[Finding]:
+    """Other names are the operator's to grant with RBAC, so only another component's or node's is a fault."""
+    name, node = pair.leaf.common_name, host.kubelet and host.kubelet.node_name
+    for component in {
+        use.component for use in host.uses_on(Channel.API_CLIENT, Role.PRESENTS) if use.location == pair.location
+    }:
+        wanted = {
+            KUBELET: node and NODE_PREFIX + node,
+            CONTROLLERS: f"system:{CONTROLLERS}",
+            SCHEDULER: f"system:{SCHEDULER}",
+        }.get(component)
+        if wanted and name != wanted and name.startswith((NODE_PREFIX, f"system:{CONTROLLERS}", f"system:{SCHEDULER}")):
+            fix = "Restore its own certificate. A kubelet gets a new one from cert_repair's kubelets action."
+            yield error(
+                Code.WRONG_IDENTITY, str(pair.location), f"It names {name}, but {component} must be {wanted}.", fix
+            )
+
+
+def _needed_names(host: HostSnapshot, pair: Pair, links: Sequence[Link]) -> list[str]:
+    channels = {use.channel for use in host.uses if use.location == pair.location}
+    names = [link.missing_name for link in links if link.channel is Channel.ETCD_SERVER and link.missing_name]
+    if host.etcd and Channel.ETCD_PEER in channels:
+        names += [url.host for url in host.etcd.own.peer_urls]
+    own = [*host.addresses, *host.names]
+    if (
+        any(link.channel is Channel.KUBELET_SERVER for link in links)
+        and host.addresses
+        and pair.leaf.missing(own) == own
+    ):
+        names.append(own[0])
+    return list(dict.fromkeys(names))
+
+
+def _judge_pair(host: HostSnapshot, pair: Pair, links: Sequence[Link], base: Requirements) -> list[Finding]:
+    subject = str(pair.location)
+    if links:  # one that leads nowhere is blamed with the links
+        trust = next((link.trust for link in links if link.anchor or link.is_unknown), None)
+    else:
+        trust = None if pair.is_self_signed else host.ca_file(host.authorities.get(pair.authority or ""))
+    usages = {usage for use in host.uses if use.location == pair.location for usage in use.channel.usages} or {
+        pair.usage
+    }
+    required = replace(base, names=_needed_names(host, pair, links), trust=trust and trust.bundle, rotates=pair.rotates)
+    findings = [
+        one for usage in sorted(usages) for one in verdict.judge(pair.chain, replace(required, usage=usage), subject)
+    ]
+    findings += verdict.judge_key(pair.leaf, pair.key_id, subject, str(pair.key)) if pair.key_id else []
+    findings = list(dict.fromkeys((*findings, *_wrong_identity(host, pair))))
+    if not findings:
+        return []
+    findings = verdict.with_fix(findings, _fixes(host, pair))
+    if pair.is_spare:
+        return [one.unused() for one in findings]
+    is_copy = any(file.purpose is Purpose.COPY and file.pair == pair.location for file in host.kubeconfigs)
+    is_unverified = pair.location.path.endswith("/kubelet.crt") and not links
+    return [one.softened(WARNING) if (is_copy or is_unverified) and one.code in _DATES else one for one in findings]
+
+
+def _ca_fix(host: HostSnapshot, authority: Certificate) -> str:
+    layout = catalog.named(host.layout)
+    for role, name in _ROTATED_AS.items() if not layout.procedure else ():
+        own = host.ca_file(host.authorities.get(role))
+        same = [one for one in own.certificates if one.identity == authority.identity] if own else []
+        if own and any(one.not_after > authority.not_after for one in same):
+            return f"Replace this copy with the extended one in {own.location}."
+        if same:
+            options = (
+                f"-e cert_rotate_id=extend-{name}-{rfc3339(authority.not_after)[:10]} -e cert_rotate_authorities={name}"
+            )
+            return f"Extend it, with no leaf reissued: ansible-playbook kubetrust.pki.rotate -i INVENTORY {options} -e cert_rotate_keep_key=true"
+    return layout.ca_procedure or "Replace that CA, by the procedure of whoever issued it."
+
+
+def _judge_ca_files(
+    host: HostSnapshot, relied_on: dict[Chain, set[Certificate]], base: Requirements
+) -> Iterator[Finding]:
+    """An old CA that a rotation left in a bundle harms nothing. One that is in several files is reported once."""
+    seen: set[Certificate] = set()
+    rotates = catalog.named(host.layout).rotates
+    for file in sorted(host.ca_files, key=lambda one: bool(one.location.field)):
+        newest = sorted(file.certificates, key=lambda one: one.not_after)[-1:]
+        for authority in (one for one in relied_on.get(file.certificates) or newest if one not in seen):
+            seen.add(authority)
+            if findings := verdict.judge([authority], replace(base, usage="any", rotates=rotates), str(file.location)):
+                yield from verdict.with_fix(findings, dict.fromkeys(_DATES, _ca_fix(host, authority)))
+        if file.key_id and file.certificates and all(one.key_id != file.key_id for one in file.certificates):
+            yield from verdict.judge_key(file.certificates[0], file.key_id, str(file.location), str(file.key_path))
+
+
+def signer_bundles(host: HostSnapshot) -> list[CaFile]:
+    signers = {use.location for use in host.uses if use.role is Role.SIGNS}
+    return [
+        file for file in host.ca_files if file.location in signers and len(file.certificates) + len(file.unparsed) > 1
+    ]
+
+
+def _host_findings(host: HostSnapshot) -> Iterator[Finding]:
+    yield from host.file_problems
+    for file in signer_bundles(host):
+        message = "It holds several certificates, and is the signer's file: the controller-manager will die at its next start."
+        fix = "Give --cluster-signing-cert-file a file that holds only the certificate of its key."
+        yield error(Code.SIGNER_BUNDLE, str(file.location), message, fix)
+    if host.api_server and host.serving and not host.api_server.is_service_range_known:
+        message = "The service range is not in any file that we know, so the service's IP was not looked for."
+        fix = "Set service_cidr (cert_preflight_service_cidr in the role)."
+        yield unchecked(Code.NOT_CHECKED, str(host.serving[0].location), message, fix)
+    if host.api_server:
+        yield from missing_names(host, host.api_server.own_names)
+
+
+def uncovered(host: HostSnapshot, names: Sequence[str]) -> list[str]:
+    """The names that none of a master's certificates covers."""
+    missing = list(dict.fromkeys(names)) if host.serving else []
+    for pair in host.serving:
+        missing = pair.leaf.missing(missing)
+    return missing
+
+
+def missing_names(host: HostSnapshot, names: Sequence[str]) -> list[Finding]:
+    if not (missing := uncovered(host, names)):
+        return []
+    findings = verdict.name_findings(host.serving[0].leaf, missing, str(host.serving[0].location))
+    procedure = catalog.named(host.layout).procedure
+    return verdict.with_fix(findings, {Code.SAN_MISSING: procedure} if procedure else {})
+
+
+def check(cluster: ClusterSnapshot, links: Sequence[Link]) -> Iterator[CheckResult]:
+    met: dict[End, list[Link]] = {}
+    relied_on: dict[Chain, set[Certificate]] = {}
+    for link in links:
+        met.setdefault(link.presenter, []).append(link)
+        if link.anchor and link.anchor != link.chain[0]:
+            relied_on.setdefault(link.trust.certificates, set()).add(link.anchor)
+    for name, host in cluster.hosts.items():
+        base, unanchored = Requirements(host.taken, warn_days=cluster.warn_days, judges_anchor_dates=False), []
+        yield from (
+            fault(name, Check.CERTIFICATES, one)
+            for one in (*_host_findings(host), *_judge_ca_files(host, relied_on, base))
+        )
+        for pair in host.pairs:
+            own = met.get(End(name, pair.location), ())
+            column = Check.KUBECONFIGS if pair.location.field else Check.CERTIFICATES
+            yield from outcome(name, column, _judge_pair(host, pair, own, base))
+            if not (own or pair.is_self_signed or pair.location.field or pair.authority in host.authorities):
+                unanchored.append(pair.location.path)
+        if unanchored:
+            message = f"No CA for them was read, so these chains were not checked: {listed(unanchored, 3)}."
+            finding = unchecked(
+                Code.NOT_CHECKED, "certificate chains", message, "Check them with cert_san_verify and ca_cert."
+            )
+            yield fault(name, Check.CERTIFICATES, finding)
+        if host.ca_files:
+            yield CheckResult(name, Check.CERTIFICATES, PASSED)

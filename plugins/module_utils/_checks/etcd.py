@@ -1,0 +1,116 @@
+"""etcd's members: which are healthy, whether they accept each other, and whether the quorum survives one more loss."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+from .._codes import Code
+from .._findings import ERROR, UNCHECKED, error, listed, unchecked
+from .._model.cluster import WHOLE_CLUSTER, ClusterSnapshot
+from .._model.snapshot import Member
+from .._x509.names import parse_endpoint
+from .result import PASSED, Check, CheckResult, fault
+
+
+class Quorum(NamedTuple):
+    members: dict[str, Member]
+    """By host or, for a member whose host was not read, by its own name."""
+
+    @property
+    def healthy(self) -> list[str]:
+        return [name for name, member in self.members.items() if member.is_healthy]
+
+    @property
+    def needed(self) -> int:
+        return len(self.members) // 2 + 1
+
+    @property
+    def is_lost(self) -> bool:
+        return len(self.healthy) < self.needed
+
+    def can_spare(self, host: str) -> bool:
+        return host not in self.healthy or len(self.healthy) > self.needed
+
+    def __str__(self) -> str:
+        margin = (
+            "is lost"
+            if self.is_lost
+            else "survives one more loss"
+            if len(self.healthy) > self.needed
+            else "does not survive one more loss"
+        )
+        return f"{len(self.healthy)} of {len(self.members)} members are healthy: the quorum {margin}."
+
+
+def quorum(cluster: ClusterSnapshot) -> Quorum:
+    """A member's own host knows its health best. Any other may have seen it."""
+    own = {name: host.etcd for name, host in cluster.etcd_hosts.items() if host.etcd}
+    listing = {name: etcd for name, etcd in own.items() if etcd.is_list_live} or own
+    members: dict[str, Member] = {}
+    for lister, etcd in listing.items():
+        for member in etcd.members:
+            hosts = (cluster.etcd_host_at(url, lister) for url in member.peer_urls)
+            name = next(filter(None, hosts), member.name or listed(url.host for url in member.peer_urls))
+            if not (name in members and members[name].is_healthy):
+                members[name] = member
+    for name, etcd in own.items():
+        if etcd.listener and (name in members or listing is own):
+            is_healthy = etcd.listener.is_healthy
+            seen = members.get(name, etcd.own)
+            members[name] = seen._replace(
+                answers=not etcd.listener.failure, is_healthy=seen.is_healthy if is_healthy is None else is_healthy
+            )
+    return Quorum(members)
+
+
+def check_members(cluster: ClusterSnapshot) -> Iterator[CheckResult]:
+    state = quorum(cluster)
+    down = [name for name, member in state.members.items() if member.answers is False]
+    for name in dict.fromkeys((*cluster.etcd_hosts, *state.members)):
+        member = state.members.get(name)
+        if not member or member.is_healthy is None:
+            yield CheckResult(name, Check.ETCD, UNCHECKED)
+        elif member.is_healthy or (member.answers and state.is_lost and down):
+            yield CheckResult(name, Check.ETCD, PASSED if member.is_healthy else ERROR)
+        else:
+            message = f"The member on {name} {'answers, but is not healthy' if member.answers else 'is down'}. {state}"
+            fix = "Read its log. Restart no other member until it is back, or remove it with `etcdctl member remove`."
+            yield fault(name, Check.ETCD, error(Code.ETCD_UNHEALTHY, "etcd", message, fix))
+
+
+def check_handshakes(cluster: ClusterSnapshot, explained: Collection[str]) -> Iterator[CheckResult]:
+    """`explained` are the hosts that already have an error which would fail a handshake."""
+    state = quorum(cluster)
+    failed: dict[tuple[str, str], list[tuple[str, str]]] = {}
+    for name, probes in cluster.etcd_probes.items():
+        for probe in probes:
+            target = cluster.etcd_host_at(parse_endpoint(probe.url, "etcd"), name) or WHOLE_CLUSTER
+            errors = [one for one in probe.findings if one.severity == ERROR]
+            is_down = any(
+                not one.is_healthy and probe.url in (url.url for url in (*one.peer_urls, *one.client_urls))
+                for one in state.members.values()
+            )
+            if errors and not is_down and name not in explained and target not in explained:
+                failed.setdefault((target, probe.url), []).append((f"{probe.path} on {name}", errors[0].message))
+            yield CheckResult(name, Check.ETCD, UNCHECKED if errors else PASSED)
+    for (target, url), attempts in failed.items():
+        message = f"A handshake fails for {listed((who for who, _why in attempts), 3)}. {attempts[0][1]}"
+        finding = error(
+            Code.ETCD_UNHEALTHY, url, message, "Read that member's log. It loads its trusted CAs only at its start."
+        )
+        yield fault(target, Check.ETCD, replace(finding, message=f"{message} {state}") if state.members else finding)
+    unread = {
+        url.host: None
+        for name, host in cluster.masters.items()
+        for url in (host.api_server.etcd_servers if host.api_server else ())
+        if not cluster.etcd_host_at(url, name)
+    }
+    if unread:
+        message = f"No host that was read runs the members at {listed(unread)}, so their files were not judged."
+        yield fault(
+            WHOLE_CLUSTER,
+            Check.ETCD,
+            unchecked(Code.NOT_CHECKED, "etcd", message, "Put those hosts in the inventory's etcd group."),
+        )

@@ -1,0 +1,74 @@
+"""Runs every check on a cluster's snapshot."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from .._codes import Code
+from .._findings import ERROR, Finding
+from .._model.cluster import WHOLE_CLUSTER, ClusterSnapshot
+from .._model.snapshot import HostSnapshot
+from . import blame, certificates, connections, endpoints, etcd, hosts, keys, links, objects, processes
+from .links import KeyLink, Link
+from .result import Check, CheckResult
+
+
+class Judgement(NamedTuple):
+    results: list[CheckResult]
+    links: list[Link]
+    key_links: list[KeyLink]
+
+    @property
+    def findings(self) -> list[tuple[str, Finding]]:
+        """Each with the host at fault."""
+        return list(dict.fromkeys((one.host, one.finding) for one in self.results if one.finding))
+
+
+def _judge_what_each_host_shows(cluster: ClusterSnapshot) -> Judgement:
+    between, key_links = links.build(cluster), links.build_for_keys(cluster)
+    results = [*hosts.check_each(cluster), *certificates.check(cluster, between), *blame.check(cluster, between)]
+    suspects = {one.host for one in results if one.finding and one.finding.code is Code.CA_MISMATCH}
+    results += [
+        *endpoints.check_files(cluster),
+        *keys.check_tokens(cluster, key_links, suspects),
+        *keys.check_encryption(key_links, suspects),
+        *processes.check(cluster),
+        *etcd.check_members(cluster),
+    ]
+    return Judgement(results, between, key_links)
+
+
+def judge_host(host: HostSnapshot, warn_days: float) -> list[Finding]:
+    """What can be said of a host without its cluster."""
+    alone = ClusterSnapshot({"this host": host}, warn_days=warn_days)
+    return [finding for _host, finding in _judge_what_each_host_shows(alone).findings]
+
+
+def judge_snapshots(cluster: ClusterSnapshot) -> Judgement:
+    """All but the connections that hosts tried."""
+    judgement = _judge_what_each_host_shows(cluster)
+    judgement.results.extend(
+        (
+            *hosts.check_unread(cluster),
+            *hosts.check_clocks(cluster),
+            *endpoints.check_across_hosts(cluster, judgement.links),
+            *objects.check(cluster),
+        )
+    )
+    return judgement
+
+
+def judge(cluster: ClusterSnapshot) -> Judgement:
+    judgement = judge_snapshots(cluster)
+    results = judgement.results
+    of_trust = (Check.CERTIFICATES, Check.AUTHORITIES, Check.PROCESSES, Check.ETCD)
+    explained = {one.host for one in results if one.finding and one.state == ERROR and one.check in of_trust}
+    results += [
+        *etcd.check_handshakes(cluster, explained),
+        *connections.check(cluster, results),
+        *hosts.check_coverage(cluster),
+    ]
+    # The cluster's objects have no row of their own, so they show on every master's.
+    stored = {one.state for one in results if one.host == WHOLE_CLUSTER and one.check is Check.OBJECTS}
+    results += [CheckResult(name, Check.OBJECTS, state) for name in cluster.masters for state in stored]
+    return judgement

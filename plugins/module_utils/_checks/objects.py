@@ -1,0 +1,103 @@
+"""The endpoint and names that the cluster stores, against the hosts'. Its copies of CAs are judged as links."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from .._codes import Code
+from .._findings import ERROR, UNCHECKED, WARNING, Finding, error, listed, unchecked, warning
+from .._model.cluster import KUBEADM_CONFIG, WHOLE_CLUSTER, ClusterSnapshot
+from .._model.components import Purpose
+from .._model.snapshot import ClusterObject
+from .._x509.names import canonical, is_loopback
+from .certificates import uncovered
+from .result import PASSED, Check, CheckResult, fault
+
+_MEND = "Run cert_repair's cluster_objects action."
+
+
+def has_former_endpoint(cluster: ClusterSnapshot, stored: ClusterObject) -> bool:
+    """Whether it names a server that no kubeconfig uses. kubespray stores its first master's address."""
+    if (
+        not stored.server
+        or not cluster.endpoint
+        or stored.server == cluster.endpoint
+        or is_loopback(stored.server.host)
+    ):
+        return False
+    if canonical(stored.server.host) in cluster.owners and any(
+        host.layout == "kubespray" for host in cluster.masters.values()
+    ):
+        return False
+    files = (
+        file for host in cluster.hosts.values() for file in host.kubeconfigs if not file.is_local and file.is_in_use
+    )
+    return all(file.server != stored.server for file in files if file.purpose in (Purpose.ADMIN, Purpose.NODE))
+
+
+def unstored_names(cluster: ClusterSnapshot) -> list[str]:
+    """Those that every master covers, and that kubeadm would not give to the next."""
+    stored, masters = cluster.objects.get(KUBEADM_CONFIG), [host for host in cluster.masters.values() if host.serving]
+    if not stored or not masters or stored.is_unreadable:
+        return []
+    given = {*stored.names, *(server.host for server in (stored.server, cluster.endpoint) if server)}
+    for host in masters:
+        given.update(host.names, host.addresses, host.api_server.own_names if host.api_server else ())
+        given.add(str(host.kubelet and host.kubelet.node_name))
+    common = set.intersection(
+        *({*map(canonical, host.serving[0].leaf.dns_names), *host.serving[0].leaf.ip_addresses} for host in masters)
+    )
+    return sorted(
+        name for name in common - given if not is_loopback(name) and not name.startswith("kubernetes.default.svc")
+    )
+
+
+def stored_names(cluster: ClusterSnapshot) -> list[str]:
+    stored = cluster.objects.get(KUBEADM_CONFIG)
+    return list(stored.names) if stored else []
+
+
+def _findings(cluster: ClusterSnapshot) -> Iterator[Finding]:
+    for stored in cluster.objects.values():
+        if stored.is_unreadable:
+            yield error(
+                Code.STALE_CLUSTER_OBJECT,
+                stored.name,
+                "Its content cannot be read.",
+                "Restore it with kubeadm's init phases.",
+            )
+        if stored.server and cluster.endpoint and has_former_endpoint(cluster, stored):
+            is_served = not any(uncovered(host, [stored.server.host]) for host in cluster.masters.values())
+            message = f"It names {stored.server.url}, but the hosts use {cluster.endpoint.url}."
+            yield Finding(Code.STALE_CLUSTER_OBJECT, WARNING if is_served else ERROR, stored.name, message, _MEND)
+        if stored.is_restart_pending:
+            yield warning(
+                Code.STALE_CLUSTER_OBJECT,
+                stored.name,
+                "It was changed, and its pods have not all been restarted.",
+                _MEND,
+            )
+    if names := unstored_names(cluster):
+        message = f"Its certSANs lack {listed(names)}, which the masters' certificates cover: the next master to join will not."
+        yield warning(Code.STALE_CLUSTER_OBJECT, KUBEADM_CONFIG, message, _MEND)
+    lacking = {
+        name: missing for name, host in cluster.masters.items() if (missing := uncovered(host, stored_names(cluster)))
+    }
+    if lacking:
+        message = f"Its certSANs hold {listed(next(iter(lacking.values())))}, which the certificates of {listed(lacking)} lack."
+        yield warning(Code.STALE_CLUSTER_OBJECT, KUBEADM_CONFIG, message, "Run cert_repair's apiserver_sans action.")
+
+
+def check(cluster: ClusterSnapshot) -> Iterator[CheckResult]:
+    findings = list(_findings(cluster))
+    yield from (fault(WHOLE_CLUSTER, Check.OBJECTS, one) for one in findings)
+    was_read = any(host.objects is not None for host in cluster.masters.values())
+    yield from (CheckResult(name, Check.OBJECTS, PASSED if was_read else UNCHECKED) for name in cluster.masters)
+    servers = [host.api_server.listener for host in cluster.masters.values() if host.api_server]
+    if not was_read and any(listener and not listener.failure for listener in servers):
+        message = "No master could read them with an admin kubeconfig, so the cluster's own copies of CAs and names were not judged."
+        yield fault(
+            WHOLE_CLUSTER,
+            Check.OBJECTS,
+            unchecked(Code.NOT_CHECKED, "cluster objects", message, "Mend admin.conf on one master."),
+        )

@@ -1,0 +1,146 @@
+"""Every finding code. docs/findings.md is made from this table, by `make docs`."""
+
+from __future__ import annotations
+
+from enum import Enum
+
+_CERTIFICATE = "Certificates"
+_CONNECTION = "Kubeconfigs and connections"
+_CLUSTER = "Across hosts"
+_NODE = "A node that is not done"
+_PENDING = "Why a CSR was left pending"
+_OTHER = "Other"
+
+
+class Text(str, Enum):
+    """Prints as its value, on every Python version."""
+
+    def __str__(self) -> str:
+        return str(self.value)
+
+
+class Code(Text):
+    group: str
+    cause: str
+    fix: str
+
+    def __new__(cls, value: str, group: str = "", cause: str = "", fix: str = "") -> Code:
+        code = str.__new__(cls, value)
+        code._value_, code.group, code.cause, code.fix = value, group, cause, fix
+        return code
+
+    # fmt: off
+    SAN_MISSING = "san_missing", _CERTIFICATE, "A needed name is not among the SANs", "Use a name that is, or `cert_repair`'s `apiserver_sans`"
+    UNTRUSTED = "untrusted", _CERTIFICATE, "No path leads to the CA, or Go refuses one on it", "Trust the right CA, send the intermediate, or reissue"
+    EXPIRED = "expired", _CERTIFICATE, "It, or an issuer, is past its end", "`cert_repair`'s `renew` or `kubelets`; for a CA, `cert_rotate`"
+    EXPIRING = "expiring", _CERTIFICATE, "It ends within `warn_days` or `min_days`, or its rotation is overdue", "The same; for a kubelet, `csr_approve`"
+    NOT_YET_VALID = "not_yet_valid", _CERTIFICATE, "Its start is in the future", "Set the clocks right"
+    WRONG_USAGE = "wrong_usage", _CERTIFICATE, "Its extended key usage, or an issuer's, excludes this use", "Use or issue the right certificate"
+    KEY_MISMATCH = "key_mismatch", _CERTIFICATE, "The key is not the certificate's. A running server dies at its next start", "Restore the pair, or reissue"
+    SERVED_DIFFERS = "served_differs", _CERTIFICATE, "The server presents another certificate than the file", "Restart it, or correct its configuration"
+    PEM_FORMAT = "pem_format", _CERTIFICATE, "A BOM, indent or other text precedes a BEGIN line, so Go skips the block", "Save it as plain ASCII"
+    UNREADABLE = (
+        "unreadable", _CERTIFICATE, "A file is missing, cut, encrypted, too large or of the wrong kind. As `unchecked`: beyond the host's library",
+        "As the message says",
+    )
+    WRONG_IDENTITY = (
+        "wrong_identity", _CERTIFICATE, "A component's certificate names another component or node",
+        "Restore its own, or `cert_repair`'s `kubelets`",
+    )
+    SIGNER_BUNDLE = (
+        "signer_bundle", _CERTIFICATE, "The signer's certificate file holds several certificates, so the controller-manager dies at start",
+        "Give the signer a file of its own",
+    )
+    STALE_PROCESS = (
+        "stale_process", _CERTIFICATE, "A running component still holds a file's older content, or its in-memory certificate nears its end",
+        "`cert_repair`'s `restarts`",
+    )
+
+    NO_CONTEXT = "no_context", _CONNECTION, "No current context, or none of that name", "Set `current-context`"
+    DANGLING_CLUSTER = "dangling_cluster", _CONNECTION, "The context names a cluster entry that does not exist", "Correct the name"
+    DANGLING_USER = (
+        "dangling_user", _CONNECTION, "The same for the user, so clients run as `system:anonymous`",
+        "`kubeconfig_loopback`, with `user_entry` if it is ambiguous",
+    )
+    EMBEDDED_CERTIFICATE = (
+        "embedded_certificate", _CONNECTION, "A kubelet's kubeconfig embeds a certificate beside the rotating one",
+        "`cert_repair`'s `kubeconfigs`",
+    )
+    INSECURE = "insecure", _CONNECTION, "`insecure-skip-tls-verify`, or an `http://` server", "Give a CA and an `https://` URL"
+    EXEC_FAILED = "exec_failed", _CONNECTION, "The exec plugin failed, hung or printed no credentials", "Run it by hand"
+    DNS_FAILED = "dns_failed", _CONNECTION, "The server's or proxy's name does not resolve", "Correct the name or DNS"
+    REFUSED = "refused", _CONNECTION, "Nothing listens there, there is no route, or the proxy refused", "Correct the port, or start the server"
+    TIMEOUT = "timeout", _CONNECTION, "No answer in time", "Check firewalls and the server"
+    TLS_FAILED = "tls_failed", _CONNECTION, "The handshake or connection broke", "Check the port, and the balancer's backends"
+    UNAUTHORIZED = "unauthorized", _CONNECTION, "The server rejects the credentials", "Replace them"
+    ANONYMOUS = "anonymous", _CONNECTION, "There are no credentials, or they do not arrive", "Give some, or pass TCP through the balancer"
+    FORBIDDEN = "forbidden", _CONNECTION, "The identity is known but lacks a right", "Bind the role"
+    API_ERROR = "api_error", _CONNECTION, "Another answer from the server. As `unchecked`: an approval's reply was lost", "Read the API server's log"
+    NO_LOCAL_SERVER = "no_local_server", _CONNECTION, "The host has no API server to loop back to", "Set `server` or `serving_cert`"
+    LOCKED = (
+        "locked", _CONNECTION, "Another program holds or changed the kubeconfig, or another repair or rotation is running",
+        "Run again, or remove a stale `.lock`",
+    )
+    WRITE_FAILED = "write_failed", _CONNECTION, "A file could not be written; the old one is intact", "Free space, or use `become`"
+
+    PINNED_TO_MASTER = "pinned_to_master", _CLUSTER, "A kubeconfig names one master of several", "`cert_repair`'s `kubeconfigs`"
+    NOT_LOOPBACK = "not_loopback", _CLUSTER, "A control-plane component does not use its own API server", "The same"
+    CA_MISMATCH = "ca_mismatch", _CLUSTER, "A host's CA file refuses what the rest of the cluster presents", "Copy the other hosts' CA"
+    SA_KEY_MISMATCH = (
+        "sa_key_mismatch", _CLUSTER, "A master, on disk or running, does not trust another's signing key",
+        "`cert_repair`'s `service_account_keys`",
+    )
+    LB_TERMINATES_TLS = "lb_terminates_tls", _CLUSTER, "The balancer ends TLS, so client certificates cannot cross it", "TCP passthrough"
+    CLOCK_SKEW = "clock_skew", _CLUSTER, "A clock is over a minute from the control plane's", "NTP"
+    UNREACHABLE = "unreachable", _CLUSTER, "A host or every delegate could not be used", "Bring it back"
+    NO_LAYOUT = "no_layout", _CLUSTER, "The host has no Kubernetes files", "Give `kubeconfigs` or `ca_cert`, or set `layout` or `root`"
+    STALE_CLUSTER_OBJECT = (
+        "stale_cluster_object", _CLUSTER, "A ConfigMap that holds CAs, the endpoint or names disagrees with the hosts",
+        "`cert_repair`'s `cluster_objects`",
+    )
+    ETCD_UNHEALTHY = "etcd_unhealthy", _CLUSTER, "A member is down or refuses a peer", "Read its log, before another is lost"
+    ENCRYPTION_KEY_MISMATCH = "encryption_key_mismatch", _CLUSTER, "A master cannot read what another writes", "Give every master every key"
+    ROTATION_IN_PROGRESS = "rotation_in_progress", _CLUSTER, "`cert_rotate` has not finished", "Finish it or roll it back, before any upgrade"
+    SEVERAL_CLUSTERS = "several_clusters", _CLUSTER, "The hosts form separate clusters", "Set `kubetrust_cluster` on each"
+
+    NO_CSR = "no_csr", _NODE, "No Node and no CSR. Near misses are shown", "`kubeconfig_verify` on its bootstrap kubeconfig, or correct the name"
+    CSR_REFUSED = (
+        "csr_refused", _NODE, "Its CSR is unfit, for a reason below. A warning if another requestor made it and the node works",
+        "As the message says",
+    )
+    CSR_DENIED = "csr_denied", _NODE, "Another approver denied it", "Correct that approver"
+    CSR_FAILED = "csr_failed", _NODE, "The signer failed", "Correct what it reports"
+    NOT_ISSUED = "not_issued", _NODE, "Approved, but not signed", "Start the controller-manager"
+    NOT_REGISTERED = "not_registered", _NODE, "It has its certificate, but no Node", "Read the kubelet's log"
+    NOT_READY = "not_ready", _NODE, "The Node is not Ready", "The same"
+    NETWORK_NOT_READY = "network_not_ready", _NODE, "It lacks a network plugin", "Install one, or `wait_state: registered`"
+    STALE_READY = "stale_ready", _NODE, "Its status is stored, but no live kubelet stands behind it", "Start the kubelet"
+    NO_SERVING_CERT = "no_serving_cert", _NODE, "The serving proof fails, so `kubectl logs` would", "Restart the kubelet, or open its port"
+    WRONG_VERSION = "wrong_version", _NODE, "It runs another `kubelet_version`", "Install and restart"
+    OLD_KUBELET = "old_kubelet", _NODE, "The kubelet that should have been replaced still runs", "Restart it, or set `csr_approve_since`"
+
+    SUPERSEDED = "superseded", _PENDING, "A newer one exists", "None"
+    WRONG_SIGNER = "wrong_signer", _PENDING, "It is not for the kubelet's signer", "Find who made it, and delete it"
+    WRONG_SUBJECT = "wrong_subject", _PENDING, "Its subject is not exactly a node's", "The same"
+    WRONG_USAGES = "wrong_usages", _PENDING, "It asks for other usages, or a CA", "The same"
+    BAD_SIGNATURE = "bad_signature", _PENDING, "Its key did not sign it", "The same"
+    MALFORMED = "malformed", _PENDING, "It cannot be parsed", "The same"
+    WRONG_REQUESTOR = "wrong_requestor", _PENDING, "Neither the node nor a bootstrap identity made it", "`bootstrap_users` or `bootstrap_groups`"
+    SAN_REFUSED = "san_refused", _PENDING, "A SAN is not the node's", "Add it to `addresses`"
+    SAN_RESERVED = "san_reserved", _PENDING, "A SAN belongs to the API or another node", "`--node-ip`, or delete a stale Node"
+    NODE_ALIVE = "node_alive", _PENDING, "It bootstraps a node whose kubelet is alive", "Stop that kubelet first"
+    AWAITING_SILENCE = "awaiting_silence", _PENDING, "The same, not yet known either way", "Wait longer, or give `since`"
+    NODE_EXISTS = "node_exists", _PENDING, "The Node exists, and `rebootstrap` is `never`", "Delete the Node"
+
+    INVALID_INPUT = "invalid_input", _OTHER, "An option's value cannot be used", "As the message says"
+    MISSING_LIBRARY = "missing_library", _OTHER, "A Python package is missing", "Install it for that Python; the role `host_requirements` does so"
+    NOT_CHECKED = "not_checked", _OTHER, "A check was not made; the message says which", "As the message says"
+    MANUAL_REPAIR = "manual_repair", _OTHER, "`cert_repair` will not make this repair", "Follow the procedure in `fix`"
+    REPAIR_FAILED = "repair_failed", _OTHER, "A change could not be made, or the host did not come back", "Correct the cause, and run again"
+    STORED_CONFIG = "stored_config", _OTHER, "Names were added that the cluster's stored configuration may lack", "`cert_repair`'s `cluster_objects`"
+    QUORUM_AT_RISK = "quorum_at_risk", _OTHER, "A restart was refused, since the cluster cannot spare that component", "Bring the other members back"
+    ROTATION_BLOCKED = "rotation_blocked", _OTHER, "The rotation cannot start or go on; the message says what holds it", "As the message says"
+    # fmt: on
+
+
+NETWORK_CODES = (Code.DNS_FAILED, Code.REFUSED, Code.TIMEOUT, Code.TLS_FAILED)

@@ -1,0 +1,129 @@
+"""Reads the files that components' flags name, and then the layout's other files."""
+
+from __future__ import annotations
+
+import hashlib
+import posixpath
+from collections.abc import Iterator
+
+from .. import _flags
+from .._kubeconfig import document
+from .._layouts.layout import SELF_SIGNED, Layout
+from .._location import Location
+from .._model.components import API_SERVER, KUBELET, SLOTS, SNI_FLAG, Channel, Loading, Role, Slot
+from .._model.snapshot import Encryption, Kubelet, Use
+from .config_files import Document, expecting
+from .configuration import Configured
+from .material import Reader
+
+_AUTHORITY_OF = {
+    Channel.API_SERVER: "cluster",
+    Channel.KUBELET_SERVER: "cluster",
+    Channel.KUBELET_CLIENT: "client",
+    Channel.FRONT_PROXY: "front-proxy",
+    Channel.ETCD_CLIENT: "etcd",
+    Channel.ETCD_SERVER: "etcd",
+    Channel.ETCD_PEER: "etcd-peer",
+}
+
+
+def _read_slot(reader: Reader, configured: Configured, slot: Slot, path: str, layout: Layout) -> Location:
+    key_path = ("", *configured.files(slot.key_flag))[-1] if slot.key_flag else ""
+    if slot.channel is Channel.TOKENS:
+        return reader.key_file(path, slot.role)
+    if slot.role is not Role.PRESENTS:
+        return reader.ca_file(reader.at(path), key_path)
+    authority = _AUTHORITY_OF[slot.channel]
+    authority = "etcd" if authority == "etcd-peer" and authority not in layout.authorities else authority
+    key = reader.at(key_path) if key_path else None
+    return reader.pair(reader.at(path), key, authority=authority, rotates=layout.rotates)
+
+
+def read_component(reader: Reader, configured: Configured, layout: Layout) -> None:
+    component = configured.service.component
+    for slot in SLOTS[component]:
+        paths = configured.files(slot.flag)
+        allowed = configured.flag("requestheader-allowed-names") if slot.flag == "requestheader-client-ca-file" else ""
+        for path in paths if slot.flag == "service-account-key-file" else paths[-1:]:
+            location = _read_slot(reader, configured, slot, path, layout)
+            reader.uses.append(Use(component, *slot[:4], location, tuple(filter(None, allowed.split(",")))))
+
+
+def read_named_serving(reader: Reader, configured: Configured, layout: Layout) -> None:
+    given = _flags.values(configured.arguments, SNI_FLAG)
+    for value in (*given, *(path for pattern in layout.named_serving for path in reader.tree.expand(pattern))):
+        files, _colon, names = value.partition(":")
+        certificate, _comma, key = (configured.on_host(part) for part in files.partition(","))
+        location = reader.pair(
+            reader.at(certificate),
+            reader.at(key) if key else None,
+            rotates=layout.rotates and "/user-" not in certificate,
+        )
+        use = (Channel.API_SERVER, Role.PRESENTS, Loading.AT_ONCE, location, tuple(filter(None, names.split(","))))
+        reader.uses.append(Use(API_SERVER, SNI_FLAG, *use))
+
+
+def read_kubelet_serving(reader: Reader, kubelet: Kubelet, configured: Configured) -> None:
+    """The one that it was issued or, failing that, the one that it made itself."""
+    own = f"{posixpath.dirname(kubelet.rotating_server)}/kubelet.crt"
+    if not kubelet.rotating_server or configured.files("tls-cert-file"):
+        return
+    if reader.tree.exists(kubelet.rotating_server):
+        location = reader.pair(reader.at(kubelet.rotating_server), authority="cluster")
+    elif reader.tree.exists(own) and not kubelet.asks_for_serving:
+        location = reader.pair(reader.at(own), is_self_signed=True)
+    else:
+        return
+    reader.uses.append(Use(KUBELET, "cert-dir", Channel.KUBELET_SERVER, Role.PRESENTS, Loading.EVENTUALLY, location))
+
+
+def read_authorities(reader: Reader, layout: Layout) -> dict[str, Location]:
+    found = {
+        role: [reader.ca_file(reader.at(path)) for path in paths if reader.tree.exists(path)]
+        for role, paths in layout.authorities.items()
+    }
+    return {role: locations[0] for role, locations in found.items() if locations and locations[0] in reader.ca_files}
+
+
+def read_other_leaves(reader: Reader, layout: Layout) -> None:
+    """kubeadm's components say what they use, so there a file that no flag has named is spare."""
+    for leaf in layout.leaves:
+        for path in (one for one in reader.tree.expand(leaf.path) if not one.endswith("-key.pem")):
+            known, is_spare = len(reader.problems), not layout.procedure
+            traits = {"usage": leaf.usage, "is_self_signed": leaf.authority == SELF_SIGNED, "rotates": layout.rotates}
+            reader.pair(reader.at(path), None, authority=leaf.authority, is_spare=is_spare, **traits)
+            if is_spare:
+                reader.problems[known:] = [
+                    one.unused() for one in reader.problems[known:] if one not in reader.problems[:known]
+                ]
+
+
+def _digest(secret: str) -> str:
+    """Slow and short: it tells two keys apart, and cannot confirm a guess at a weak one."""
+    return hashlib.pbkdf2_hmac("sha256", secret.strip().encode(), b"kubetrust.pki", 50_000)[:3].hex()
+
+
+def _key_names(providers: list[Document]) -> Iterator[str]:
+    for kind, settings in (item for provider in providers for item in provider.items()):
+        if kind == "identity":
+            yield kind
+        elif kind == "kms":
+            yield f"kms/{settings['name']}"
+        else:
+            yield from (f"{kind}/{key['name']}#{_digest(key['secret'])}" for key in settings["keys"])
+
+
+def read_encryption(reader: Reader, configured: Configured) -> Encryption | None:
+    """With no such flag, the path is empty and nothing is encrypted. None if it is not known."""
+    for path in configured.files("encryption-provider-config")[-1:]:
+        with reader.noting_problems(), expecting("an EncryptionConfiguration", path):
+            rules = reversed(document.parse(reader.read(path), path)["resources"])  # the first rule for a resource wins
+            keys = {
+                name: names
+                for rule in rules
+                for names in [tuple(_key_names(rule["providers"]))]
+                for name in rule["resources"]
+            }
+            return Encryption(path, keys, configured.flag("encryption-provider-config-automatic-reload") == "true")
+        return None
+    return Encryption("", {}) if configured.flag("etcd-servers") and configured.service.manifest else None

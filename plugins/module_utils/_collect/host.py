@@ -1,0 +1,186 @@
+"""Takes one host's snapshot."""
+
+from __future__ import annotations
+
+import json
+import os
+import time
+from contextlib import suppress
+from dataclasses import replace
+from typing import NamedTuple
+
+from .._codes import Code
+from .._findings import Problem, problem
+from .._io.files import HOST, Tree
+from .._kubeconfig.model import Material
+from .._location import ROTATION_RECORD, Location
+from .._model.components import API_SERVER, COMPONENTS, ETCD, KUBELET, Channel, Loading, Purpose, Role
+from .._model.snapshot import ApiServer, Etcd, HostSnapshot, Kubelet, Member, Service, Use
+from .._x509 import names
+from .._x509.names import Endpoint
+from . import flag_files
+from .configuration import Configuration, Configured
+from .kubeconfigs import Kubeconfigs
+from .local_server import LocalServer
+from .material import Reader
+
+_ISSUER_PREFIX = "https://kubernetes.default.svc."
+
+
+class Scope(NamedTuple):
+    layout: str = "auto"
+    root: str = "/"
+    live: bool = True
+    kubeconfigs: tuple[str, ...] = ()
+    ca_cert: str | None = None
+    service_cidr: str | None = None
+    cluster_domain: str | None = None
+    request_timeout: float = 10
+
+
+def urls_in(text: str, scheme: str = "https") -> tuple[Endpoint, ...]:
+    found = []
+    for url in text.split(","):
+        with suppress(Problem):
+            if url.startswith(f"{scheme}://"):
+                found.append(names.parse_endpoint(url.partition("://")[2], "an etcd URL", 2379))
+    return tuple(found)
+
+
+def _api_server(reader: Reader, server: LocalServer, scope: Scope) -> ApiServer:
+    configured = server.configured
+    issuers = [
+        word.partition(_ISSUER_PREFIX)[2] for word in configured.arguments if f"-issuer={_ISSUER_PREFIX}" in word
+    ]
+    service_range = scope.service_cidr or configured.flag("service-cluster-ip-range")
+    own_names = names.service_names(service_range, scope.cluster_domain or next(iter(issuers), None))
+    return ApiServer(
+        local=server.endpoint,
+        url=server.url,
+        advertised=server.advertised,
+        own_names=(*own_names, *filter(None, [server.advertised])),
+        is_service_range_known=bool(service_range),
+        etcd_servers=urls_in(configured.flag("etcd-servers")),
+        encryption=flag_files.read_encryption(reader, configured),
+    )
+
+
+def _reachable(url: Endpoint) -> Endpoint:
+    return replace(url, host={"0.0.0.0": "127.0.0.1", "::": "::1"}.get(url.host, url.host))
+
+
+def _etcd(configured: Configured) -> Etcd:
+    own = Member(
+        configured.flag("name"),
+        urls_in(configured.flag("initial-advertise-peer-urls")),
+        urls_in(configured.flag("advertise-client-urls")),
+    )
+    first = (item.partition("=") for item in configured.flag("initial-cluster").split(",") if item)
+    listening = (*own.client_urls, *urls_in(configured.flag("listen-client-urls")))
+    metrics = urls_in(configured.flag("listen-metrics-urls"), "http")
+    members = tuple(Member(name, urls_in(url)) for name, _equals, url in first)
+    local, local_metrics = (_reachable(urls[0]) if urls else None for urls in (listening, metrics))
+    return Etcd(own, members, local, local_metrics)
+
+
+def _kubelet(configuration: Configuration, configured: Configured) -> Kubelet:
+    folder = configured.flag("cert-dir", configuration.layout.kubelet_pki).rstrip("/")
+    is_named_by_host = (
+        configuration.tree == HOST and not configured.flag("cloud-provider") and not configured.is_assumed
+    )
+    name = configured.flag("hostname-override") or (next(iter(configuration.names), "") if is_named_by_host else "")
+    return Kubelet(
+        node_name=names.canonical(name) or None,
+        kubeconfig=next((file.path for file in configuration.kubeconfig_files if file.purpose is Purpose.NODE), ""),
+        rotating_client=folder and f"{folder}/kubelet-client-current.pem",
+        rotating_server=folder and f"{folder}/kubelet-server-current.pem",
+        asks_for_serving=configured.flag("rotate-server-certificates") == "true",
+        folder=configured.flag("root-dir", "/var/lib/kubelet"),
+    )
+
+
+def _since_bootstrap(service: Service, kubelet: Kubelet, tree: Tree) -> Service:
+    """A kubelet writes its own kubeconfig as it starts, and then makes this socket."""
+    if service.component != KUBELET or service.started is None:
+        return service
+    socket = tree.written(f"{kubelet.folder}/pod-resources/kubelet.sock") or 0
+    return service._replace(loaded=socket if socket > service.started else time.time())
+
+
+def _unfinished_rotation(tree: Tree) -> str:
+    with suppress(ValueError, KeyError, TypeError):
+        record = json.loads(tree.text(ROTATION_RECORD))
+        return "" if record["is_finished"] else f"{record['id']}, in its {record['phase']} phase"
+    return ""
+
+
+def _read_given_ca(reader: Reader, ca_cert: str) -> Location:
+    is_text = "-----BEGIN CERTIFICATE" in ca_cert
+    location = reader.ca_file(Material(Location("ca_cert"), ca_cert.encode()) if is_text else reader.at(ca_cert))
+    reader.uses.append(Use("", "ca_cert", Channel.API_SERVER, Role.VERIFIES, Loading.AT_ONCE, location))
+    return location
+
+
+def read_files(scope: Scope, tree: Tree) -> tuple[HostSnapshot, Kubeconfigs]:
+    configuration, reader = Configuration(tree, scope.layout), Reader(tree)
+    layout, server = configuration.layout, LocalServer(configuration)
+    components = {name: found for name in COMPONENTS if (found := configuration.component(name))}
+    kubelet = _kubelet(configuration, components[KUBELET])
+    kubeconfigs = Kubeconfigs(configuration, server, reader, kubelet)
+    authorities = flag_files.read_authorities(reader, layout)
+    for name in (one for one in components if one != KUBELET):
+        flag_files.read_component(reader, components[name], layout)
+    if API_SERVER in components:
+        flag_files.read_named_serving(reader, components[API_SERVER], layout)
+    kubeconfigs.read(scope.kubeconfigs)
+    is_node = any(file.purpose in (Purpose.NODE, Purpose.BOOTSTRAP) for file in kubeconfigs.facts)
+    if kubelet.rotating_client and tree.exists(kubelet.rotating_client):
+        reader.pair(reader.at(kubelet.rotating_client), authority="client", usage="client")
+        is_node = True
+    if is_node:  # else it is only installed, and its files are still to come
+        flag_files.read_component(reader, components[KUBELET], layout)
+        flag_files.read_kubelet_serving(reader, kubelet, components[KUBELET])
+    flag_files.read_other_leaves(reader, layout)
+    for use in reader.uses:  # a host with a certificatesDir of its own
+        if use.flag == "client-ca-file" and use.location in reader.ca_files and not layout.procedure:
+            authorities = {"cluster": use.location, "client": use.location} | authorities
+    if scope.ca_cert and (given := _read_given_ca(reader, scope.ca_cert)) in reader.ca_files:
+        authorities["cluster"] = given
+    running = [one for name, one in components.items() if name != KUBELET or is_node] + kubeconfigs.other_pods
+    api_server = _api_server(reader, server, scope) if API_SERVER in components else None
+    snapshot = HostSnapshot(
+        layout=layout.name,
+        taken=time.time(),
+        is_copy=tree != HOST,
+        names=tuple(configuration.names),
+        addresses=tuple(server.addresses),
+        pairs=tuple(reader.pairs.values()),
+        ca_files=tuple(reader.ca_files.values()),
+        key_files=tuple(reader.key_files.values()),
+        kubeconfigs=tuple(kubeconfigs.facts),
+        uses=tuple(dict.fromkeys(reader.uses)),
+        authorities=authorities,
+        written=reader.written,
+        services=tuple(_since_bootstrap(one.service, kubelet, tree) for one in running),
+        api_server=api_server,
+        etcd=_etcd(components[ETCD]) if ETCD in components else None,
+        kubelet=kubelet if is_node else None,
+        unfinished_rotation=_unfinished_rotation(tree),
+        file_problems=tuple(dict.fromkeys((*configuration.problems, *reader.problems))),
+        kubeconfig_problems=tuple(kubeconfigs.problems),
+    )
+    return snapshot, kubeconfigs
+
+
+def collect(scope: Scope) -> HostSnapshot:
+    if not os.path.isdir(scope.root):
+        fix = "Set root to the folder that holds the copy's etc and var."
+        raise problem(Code.UNREADABLE, scope.root, "It is not a folder.", fix)
+    snapshot, kubeconfigs = read_files(scope, Tree(os.path.realpath(scope.root)))
+    if not scope.live or snapshot.is_copy:
+        return snapshot
+    if snapshot.api_server or snapshot.etcd:
+        from . import running  # here, so that a worker does not compile it
+
+        snapshot = running.observe(snapshot, kubeconfigs.selections, scope.request_timeout)
+    return replace(snapshot, is_live=True)

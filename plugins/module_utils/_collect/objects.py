@@ -1,0 +1,81 @@
+"""The cluster's own copies of its CAs, endpoint and names."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from .._findings import Problem
+from .._io.api import Api
+from .._kubeconfig import document, model
+from .._location import Location
+from .._model.cluster import (
+    CLIENT_CA,
+    CLUSTER_INFO,
+    EXTENSION_AUTHENTICATION,
+    KUBE_PROXY,
+    KUBEADM_CONFIG,
+    REQUEST_HEADER_CA,
+    ROOT_CA,
+)
+from .._model.snapshot import CaFile, ClusterObject
+from .._x509 import certificates
+from .._x509.names import canonical, parse_endpoint
+
+KUBECONFIG_KEYS = {CLUSTER_INFO: "kubeconfig", KUBE_PROXY: "kubeconfig.conf"}
+ALLOWED_NAMES = "requestheader-allowed-names"
+RESTART_PENDING = "kubetrust.pki/restart-pending"
+
+
+def path_of(name: str) -> str:
+    namespace, _slash, short = name.partition("/")
+    return f"/api/v1/namespaces/{namespace}/configmaps/{short}"
+
+
+def _bundle(name: str, key: str, data: bytes) -> CaFile:
+    """One that cannot be read trusts nobody."""
+    with suppress(Problem):
+        parsed = certificates.parse_bundle(data, name)
+        return CaFile(Location(name, key), parsed.certificates, parsed.unparsed)
+    return CaFile(Location(name, key), ())
+
+
+def _from_kubeconfig(name: str, text: str) -> ClusterObject:
+    cluster = next(iter(model.parse(text.encode(), name).clusters.values()))
+    authority = model.material(cluster, "certificate-authority") if name == CLUSTER_INFO else None
+    bundles = (_bundle(name, "kubeconfig", authority.data or b""),) if authority else ()
+    return ClusterObject(name, model.server_of(cluster), bundles)
+
+
+def _from_kubeadm(text: str) -> ClusterObject:
+    config = document.parse(text.encode(), KUBEADM_CONFIG)
+    endpoint, names = config.get("controlPlaneEndpoint"), (config.get("apiServer") or {}).get("certSANs") or ()
+    server = parse_endpoint(endpoint, KUBEADM_CONFIG, 6443) if endpoint else None
+    return ClusterObject(KUBEADM_CONFIG, server, names=tuple(canonical(str(one)) for one in names))
+
+
+def _parse(name: str, data: Mapping[str, Any]) -> ClusterObject:
+    if name in KUBECONFIG_KEYS:
+        return _from_kubeconfig(name, data[KUBECONFIG_KEYS[name]])
+    if name == KUBEADM_CONFIG:
+        return _from_kubeadm(data["ClusterConfiguration"])
+    bundles = tuple(
+        _bundle(name, key, data[key].encode()) for key in ("ca.crt", CLIENT_CA, REQUEST_HEADER_CA) if key in data
+    )
+    return ClusterObject(name, None, bundles, tuple(json.loads(data.get(ALLOWED_NAMES) or "[]") or ()))
+
+
+def read(api: Api) -> tuple[ClusterObject, ...]:
+    found = []
+    for name in (CLUSTER_INFO, ROOT_CA, KUBEADM_CONFIG, KUBE_PROXY, EXTENSION_AUTHENTICATION):
+        if stored := api.find(path_of(name)):
+            try:
+                parsed = _parse(name, stored.get("data") or {})
+            except (Problem, LookupError, StopIteration, ValueError, TypeError, AttributeError):
+                parsed = ClusterObject(name, is_unreadable=True)
+            found.append(
+                parsed._replace(is_restart_pending=RESTART_PENDING in (stored["metadata"].get("annotations") or ()))
+            )
+    return tuple(found)

@@ -1,0 +1,173 @@
+"""Works out the new content of the files that a Write changes. It writes nothing."""
+
+from __future__ import annotations
+
+import re
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+
+from .._codes import Code
+from .._findings import Problem, errors_in, problem
+from .._io import backups, credentials, kubeconfig_file
+from .._io.files import Tree
+from .._io.journal import Change
+from .._kubeconfig import document, editing, model
+from .._location import Location
+from .._model import steps
+from .._model.steps import Edit, kept_key
+from .._x509 import certificates, issuing, keys, pem, verdict
+from .._x509.certificates import Bundle, pem_of
+from .._x509.verdict import Requirements
+from .private_keys import PrivateKeys
+
+_PUBLIC = 0o644
+
+
+def has_expired(data: bytes, path: str) -> bool:
+    """Whether a certificate file, or the client certificate in a kubeconfig, is past its end."""
+    with suppress(Problem):
+        if not pem.labels(data):
+            pair = credentials.client_pair(model.select(model.parse(data, path)).user)
+            data = (pair and pair[0].data) or b""
+        return certificates.parse(data, path)[0].not_after < time.time()
+    return False
+
+
+def put_back(tree: Tree, copies: dict[str, str | None]) -> dict[str, Change]:
+    """Keys come before their certificates, and nothing is removed until the rest is back."""
+    contents = {path: tree.read(copy) if copy else None for path, copy in copies.items()}
+    ordered = sorted(contents.items(), key=lambda item: (item[1] is None, b"PRIVATE KEY" not in (item[1] or b"")))
+    return {
+        path: Change(data) for path, data in ordered if data is None or data.decode(errors="replace") != tree.text(path)
+    }
+
+
+class Editor:
+    def __init__(self, tree: Tree, private_keys: PrivateKeys, host_name: str, locks: ExitStack) -> None:
+        self._tree, self._private_keys, self._host_name, self._locks = tree, private_keys, host_name, locks
+        self.changes: dict[str, Change] = {}
+        self.reserved: list[str] = []
+        """To be backed up, for kubeconfig_loopback to edit."""
+
+    def _read(self, path: str) -> bytes:
+        return (self.changes[path].data or b"") if path in self.changes else self._tree.read(path)
+
+    def _edit_kubeconfig(self, path: str, edit: Callable[[editing.Document], editing.Document]) -> None:
+        if path not in self.changes:
+            self._locks.enter_context(kubeconfig_file.locked(self._tree.unfollowed(path)))
+        old = self._read(path)
+        self.changes[path] = Change(document.serialize(edit(document.parse(old, path)), old))
+
+    def _set_fields(self, path: str, texts: dict[str, str]) -> None:
+        """Of the current user."""
+
+        def edit(before: editing.Document) -> editing.Document:
+            user = model.select(model.from_document(before, path)).user.fields
+            kept = {key: value for key, value in user.items() if key.startswith("client-") and key not in texts}
+            return editing.with_client_pair(
+                before, path, kept | {key: model.encoded(text) for key, text in texts.items()}
+            )
+
+        self._edit_kubeconfig(path, edit)
+
+    def _set_pair(self, location: Location, chain: str, key_location: Location, key: bytes) -> None:
+        if key_location == location:
+            self.changes[location.path] = Change(chain.encode() + key)
+            return
+        for place, field, text in (
+            (key_location, "client-key-data", key.decode()),
+            (location, "client-certificate-data", chain),
+        ):
+            if place.field:
+                self._set_fields(place.path, {field: text})
+            else:
+                self.changes[place.path] = Change(text.encode())
+
+    def _reissue(self, edit: steps.Reissue) -> None:
+        if leaf := edit.signed:
+            key = self._private_keys.pending(f"{self._host_name}: {edit.label}", leaf)
+        else:
+            made = issuing.new_key(issuing.public_key_of(edit.order.template))
+            leaf, key = (
+                self._private_keys.issue(edit.order, keys.public_der(made.public_key()), edit.issuer),
+                issuing.private_pem(made),
+            )
+        required = Requirements(
+            time.time(), edit.order.more_names, Bundle("its CA", (edit.issuer.certificate,)), "any", warn_days=0
+        )
+        if faults := errors_in(verdict.judge([leaf], required, f"the certificate issued for {edit.location}")):
+            raise Problem(faults[0])
+        self._set_pair(edit.location, pem_of((leaf, *edit.intermediates)), edit.key, key)
+
+    def _set_chain(self, edit: steps.SetChain) -> None:
+        path = edit.location.path
+        key = "".join(pem.encode(*block) for block in pem.blocks(self._read(path), path, *keys.PRIVATE_LABELS))
+        self.changes[path] = Change((pem_of(edit.chain) + key).encode())
+
+    def _set_bundle(self, edit: steps.SetBundle) -> None:
+        path, text = edit.location.path, pem_of(edit.certificates)
+        if edit.location.field:
+            self._edit_kubeconfig(path, lambda before: editing.with_authority(before, path, text))
+            return
+        unparsed = certificates.parse_bundle(self._read(path), path).unparsed if self._tree.exists(path) else ()
+        self.changes[path] = Change(Bundle(path, edit.certificates, unparsed).pem.encode(), _PUBLIC, edit.is_reordering)
+
+    def _set_public_keys(self, edit: steps.SetPublicKeys) -> None:
+        path, old = edit.location.path, self._read(edit.location.path)
+        if edit.replaces and b"PRIVATE KEY" in old:
+            message = "It is both the signing key and the list of keys that are trusted."
+            raise problem(
+                Code.ROTATION_BLOCKED, path, message, "Give --service-account-key-file a file of public keys."
+            )
+        self.changes[path] = Change(
+            (b"" if edit.replaces else old.rstrip() + b"\n")
+            + "".join(pem.encode("PUBLIC KEY", one) for one in edit.public_keys).encode()
+        )
+
+    def _move_signer(self, edit: steps.MoveSigner) -> None:
+        """As text, so that the manifest is again byte for byte kubeadm's when the flag is moved back."""
+        path, (old, new) = edit.location.path, (one.path.rpartition("/")[2].encode() for one in (edit.old, edit.new))
+        text, count = re.subn(
+            rb"(--cluster-signing[\w-]*-cert-file=\S*/)" + re.escape(old) + rb"(?![\w.-])",
+            lambda found: found[1] + new,
+            self._read(path),
+        )
+        if not count:
+            raise problem(
+                Code.ROTATION_BLOCKED, path, "Its signing flag is not written as --flag=PATH.", "Write it so."
+            )
+        self.changes[path] = Change(text)
+
+    def _use_rotating(self, edit: steps.UseRotating) -> None:
+        path, user = edit.location.path, dict.fromkeys(("client-certificate", "client-key"), edit.rotating)
+        if edit.server:
+            self.changes[path] = Change(
+                document.dump(editing.minimal(edit.server, pem_of(edit.authorities), user)).encode()
+            )
+        else:
+            self._edit_kubeconfig(path, lambda before: editing.with_client_pair(before, path, user))
+
+    def make(self, edit: Edit) -> None:
+        if isinstance(edit, steps.Reissue):
+            self._reissue(edit)
+        elif isinstance(edit, steps.SetChain):
+            self._set_chain(edit)
+        elif isinstance(edit, steps.SetBundle):
+            self._set_bundle(edit)
+        elif isinstance(edit, steps.SetPublicKeys):
+            self._set_public_keys(edit)
+        elif isinstance(edit, steps.InstallKey):
+            self.changes[edit.location.path] = Change(
+                self._private_keys.read(kept_key(edit.kept_as), keys.key_id(edit.public_key))
+            )
+        elif isinstance(edit, steps.MoveSigner):
+            self._move_signer(edit)
+        elif isinstance(edit, steps.UseRotating):
+            self._use_rotating(edit)
+        elif isinstance(edit, steps.Retarget):
+            self.reserved.append(edit.location.path)
+        elif isinstance(edit, steps.Remove):
+            self.changes[edit.location.path] = Change(None)
+        else:
+            self.changes |= put_back(self._tree, backups.copies_of_run(self._tree, edit.backup))

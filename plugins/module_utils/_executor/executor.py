@@ -1,0 +1,156 @@
+"""Takes a procedure's steps on one host. It decides nothing."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from typing import Any
+
+from .._codes import Code
+from .._collect import running
+from .._collect.host import Scope, read_files
+from .._findings import Finding, error, errors_in, problem, unchecked
+from .._io import backups, files
+from .._io.api import Api
+from .._io.files import Tree
+from .._io.journal import Journal
+from .._location import key_beside
+from .._model import steps
+from .._model.components import API_SERVER, ETCD
+from .._model.records import Unfinished
+from .._model.steps import Step
+from . import editing, publishing, workloads
+from .confirming import Prover
+from .private_keys import PrivateKeys
+from .restarting import Restarter
+
+_REQUEST_SECONDS = 30
+
+
+class Executor:
+    def __init__(self, tree: Tree, host_name: str, backup: str, timeout: float) -> None:
+        self.tree, self.journal = tree, Journal(tree)
+        self._host_name, self._backup, self._timeout = host_name, backup, timeout
+        self._private_keys = PrivateKeys(tree)
+        self.findings: list[Finding] = []
+
+    def _write(self, step: steps.Write) -> None:
+        earlier = self.journal.read() or Unfinished(
+            backups.new_folder(self.tree, self._backup), was_running=step.was_running
+        )
+        with ExitStack() as locks:
+            editor = editing.Editor(self.tree, self._private_keys, self._host_name, locks)
+            for edit in step.edits:
+                editor.make(edit)
+            paths, restart = (*earlier.paths, *editor.changes, *editor.reserved), (*step.restart, *earlier.restart)
+            self.journal.commit(
+                editor.changes,
+                earlier._replace(paths=tuple(dict.fromkeys(paths)), restart=tuple(dict.fromkeys(restart))),
+            )
+
+    def _restore(self, step: steps.Restore) -> None:
+        if not (record := self.journal.read()):
+            return
+        copies = {
+            path: copy for path, copy in backups.copies_in(self.tree, record.backup).items() if path in record.paths
+        }
+        if not step.is_half_written:  # what is known not to work is no way back
+            expired = [
+                path for path, copy in copies.items() if copy and editing.has_expired(self.tree.read(copy), path)
+            ]
+            key_of = {pair.location.path: pair.key.path for pair in read_files(Scope(), self.tree)[0].pairs}
+            kept = {*expired, *(key_of.get(path, key_beside(path)) for path in expired)}
+            copies = {path: copy for path, copy in copies.items() if path not in kept}
+        self.journal.restore(editing.put_back(self.tree, copies), record)
+        if step.is_half_written:
+            self.journal.close()
+
+    def _sweep(self, step: steps.Sweep) -> None:
+        for path in map(self.tree.unfollowed, step.paths):
+            shutil.rmtree(path) if os.path.isdir(path) else os.unlink(path)
+
+    def restart(self, step: steps.Restart) -> None:
+        Restarter(read_files(Scope(), self.tree)[0], self.journal.written_at(), self._timeout).restart(step.components)
+
+    def not_working(self, step: steps.Confirm, was_running: Sequence[str]) -> dict[str, str]:
+        """The API server and etcd load their certificates with no restart, so they are watched too."""
+        host, kubeconfigs = read_files(Scope(), self.tree)
+        watched = {
+            *(one for one in step.restarted if step.can_come_up or one in was_running),
+            *({API_SERVER, ETCD} & set(was_running)),
+        }
+        services = [
+            one
+            for one in host.services
+            if one.component in watched and (one.manifest or one.unit or one.component in was_running)
+        ]
+        for name in sorted(set(step.restarted) - {one.component for one in services}):
+            message = "It was not seen running before the change, so its restart is not confirmed."
+            self.findings.append(unchecked(Code.NOT_CHECKED, name, message, "Check that it runs."))
+        prover = Prover(host, kubeconfigs.selections, self.journal.written_at())
+        return prover.wait(services, step.restarted, proves_access=step.can_come_up, timeout=self._timeout)
+
+    def _confirm(self, step: steps.Confirm) -> None:
+        was_running = record.was_running if (record := self.journal.read()) else ()
+        missing = self.not_working(step, was_running)
+        for name, why in missing.items():
+            history = "It worked before the change" if name in was_running else "It was down before the change too"
+            self.findings.append(
+                error(Code.REPAIR_FAILED, name, f"{history}. After {self._timeout:.0f} s it {why}", "Read its log.")
+            )
+        if missing.keys().isdisjoint(was_running):  # else the record stays, and the files are restored
+            self.journal.close()
+
+    def _api(self) -> Api:
+        host, kubeconfigs = read_files(Scope(), self.tree)
+        if not (api := running.administrator(host, kubeconfigs.selections, _REQUEST_SECONDS)):
+            raise problem(
+                Code.REPAIR_FAILED,
+                "the API",
+                "This master cannot use it with its admin kubeconfig.",
+                "Run the preflight.",
+            )
+        return api
+
+    def on_cluster(self, step: steps.Publish | steps.Evict | steps.TakeCensus | steps.DeleteUploadedKeys) -> object:
+        if isinstance(step, steps.TakeCensus):
+            return workloads.census(self._api(), lists_holders=step.lists_holders)
+        if isinstance(step, steps.Publish):
+            publishing.publish(self._api(), step, self._timeout)
+        elif isinstance(step, steps.Evict):
+            workloads.evict(self._api(), step.pods, self._timeout)
+        else:
+            self._api().find(f"/api/v1/namespaces/kube-system/secrets/{step.secret}", method="DELETE")
+        return None
+
+    def take(self, planned: Sequence[Step]) -> dict[str, object]:
+        """Returns what the steps hand on, by their labels."""
+        private = self._private_keys
+        methods: dict[type, Callable[[Any], object]] = {
+            steps.Write: self._write,
+            steps.Restore: self._restore,
+            steps.Sweep: self._sweep,
+            steps.Restart: self.restart,
+            steps.Confirm: self._confirm,
+            steps.MakeKey: private.make_key,
+            steps.Sign: private.sign,
+            steps.MakeSuccessor: private.make_successor,
+            steps.MakeTokenKey: private.make_token_key,
+            steps.KeepKey: private.keep_key,
+            steps.Seal: private.seal,
+            steps.Unseal: private.unseal,
+            steps.SaveRotation: private.save_rotation,
+        }
+        outputs = {}
+        for step in planned:
+            try:
+                output = methods.get(type(step), self.on_cluster)(step)
+            except OSError as failure:
+                raise files.write_failed(failure.filename or "a file", failure) from None
+            if label := getattr(step, "label", None):
+                outputs[label] = output
+            if errors_in(self.findings):
+                break
+        return outputs

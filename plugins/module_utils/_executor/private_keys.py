@@ -1,0 +1,96 @@
+"""The steps that touch a private key. A key leaves its host only sealed to another."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import shutil
+import time
+from typing import Any
+
+from .._codes import Code
+from .._findings import problem
+from .._io import backups, files
+from .._io.files import Tree
+from .._io.lock import PENDING_KEYS
+from .._location import ROTATION_RECORD
+from .._model import steps
+from .._model.records import SERVICE_ACCOUNT, Succession
+from .._model.steps import Issuer, kept_key
+from .._x509 import issuing, keys, sealing
+from .._x509.certificates import Certificate
+from .._x509.issuing import Order
+
+
+def _pending(label: str) -> str:
+    return f"{PENDING_KEYS}/{hashlib.sha256(label.encode()).hexdigest()}"
+
+
+class PrivateKeys:
+    def __init__(self, tree: Tree) -> None:
+        self._tree = tree
+        self._loaded: dict[str, Any] = {}
+
+    def _store(self, path: str, data: bytes) -> None:
+        backups.make_private_folder(os.path.dirname(self._tree.locate(path)))
+        files.write(self._tree.locate(path), data)
+
+    def read(self, path: str, key_id: str) -> bytes:
+        data = self._tree.read(path)
+        if keys.key_id(keys.public_part(data, path)) != key_id:
+            raise problem(Code.KEY_MISMATCH, path, "It has changed since the host was read.", "Run this again.")
+        return data
+
+    def _load(self, path: str, key_id: str) -> Any:
+        if key_id not in self._loaded:  # loading an RSA key tests its primes
+            self._loaded[key_id] = issuing.load_key(self.read(path, key_id), path)
+        return self._loaded[key_id]
+
+    def _make(self, path: str, like: bytes | None) -> Any:
+        key = issuing.new_key(like)
+        self._store(path, issuing.private_pem(key))
+        return key
+
+    def pending(self, label: str, certificate: Certificate) -> bytes:
+        return self.read(_pending(label), certificate.key_id)
+
+    def issue(self, order: Order, public_key: bytes, issuer: Issuer) -> Certificate:
+        return issuing.issue(
+            order, public_key, issuer.certificate, self._load(issuer.key_path, issuer.certificate.key_id), time.time()
+        )
+
+    def make_key(self, step: steps.MakeKey) -> bytes:
+        return keys.public_der(self._make(_pending(step.label), step.like).public_key())
+
+    def sign(self, step: steps.Sign) -> Certificate:
+        return self.issue(step.order, step.public_key, step.issuer)
+
+    def make_successor(self, step: steps.MakeSuccessor) -> Succession:
+        old_key, now = self._load(step.key_path, step.old.key_id), time.time()
+        if step.keeps_key:
+            return Succession(step.name, step.old, issuing.extend(step.old, old_key, now, step.lifetime))
+        new = issuing.successor(
+            step.old, self._make(kept_key(f"{step.name}.new"), issuing.public_key_of(step.old)), now, step.lifetime
+        )
+        return Succession(
+            step.name, step.old, new, issuing.cross_sign(new, step.old, old_key) if step.name == "cluster" else None
+        )
+
+    def make_token_key(self, step: steps.MakeTokenKey) -> bytes:
+        return keys.public_der(self._make(kept_key(f"{SERVICE_ACCOUNT}.new"), step.like).public_key())
+
+    def keep_key(self, step: steps.KeepKey) -> None:
+        self._store(kept_key(step.kept_as), self.read(step.path, keys.key_id(step.public_key)))
+
+    def seal(self, step: steps.Seal) -> bytes:
+        return sealing.seal(self._tree.read(kept_key(step.kept_as)), step.recipient)
+
+    def unseal(self, step: steps.Unseal) -> None:
+        own = issuing.load_key(self._tree.read(_pending(step.key_label)), "this host's sealing key")
+        self._store(kept_key(step.kept_as), sealing.unseal(step.sealed, own))
+        self.read(kept_key(step.kept_as), keys.key_id(step.public_key))
+
+    def save_rotation(self, step: steps.SaveRotation) -> None:
+        self._store(ROTATION_RECORD, step.rotation.dump())
+        if step.rotation.is_finished:
+            shutil.rmtree(os.path.dirname(self._tree.locate(kept_key("any"))), ignore_errors=True)

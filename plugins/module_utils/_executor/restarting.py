@@ -1,0 +1,92 @@
+"""Restarts components. A static pod's process is stopped, since a kubelet cut off from the API ignores a moved manifest."""
+
+from __future__ import annotations
+
+import os
+import signal
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+from .._codes import Code
+from .._findings import problem
+from .._io import machine
+from .._io.files import HOST
+from .._io.machine import Process
+from .._model.components import API_SERVER, KUBELET
+from .._model.snapshot import HostSnapshot, Service
+
+_EXIT_SECONDS, _DRAIN_SECONDS = 15, 3
+_MANIFEST_SECONDS = 30  # a kubelet reads its manifests at least every 20
+_BACK_OFF_SECONDS = 25
+
+
+def within(seconds: float, condition: Callable[[], object]) -> bool:
+    deadline = time.monotonic() + seconds
+    while not condition():
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(0.2)
+    return True
+
+
+def _old(service: Service, since: float) -> list[Process]:
+    return [one for one in machine.processes(service.program) if one.started <= since]
+
+
+def is_new(service: Service, since: float) -> bool:
+    return any(one.started > since for one in machine.processes(service.program))
+
+
+def _signal(service: Service, since: float, number: int) -> None:
+    for process in _old(service, since):
+        with suppress(ProcessLookupError):
+            os.kill(process.pid, number)
+
+
+class Restarter:
+    """`since` is when the files were written. A process that is newer needs no restart."""
+
+    def __init__(self, host: HostSnapshot, since: float, timeout: float) -> None:
+        self._host, self._since, self._timeout = host, since, timeout
+        self._kubelet = host.service(KUBELET) or Service(KUBELET, KUBELET)
+
+    def _restart_kubelet(self) -> None:
+        before, address = time.time(), self._kubelet.listens_at
+        machine.restart_unit(self._kubelet.unit or KUBELET)
+        if not within(
+            self._timeout, lambda: is_new(self._kubelet, before) and (not address or machine.is_listening(address.port))
+        ):
+            message = "It did not start, so no static pod was stopped."
+            raise problem(
+                Code.REPAIR_FAILED,
+                KUBELET,
+                message,
+                "Read its log. If its certificate has expired, add the kubelets action.",
+            )
+
+    def _stop(self, service: Service) -> None:
+        _signal(service, self._since, signal.SIGTERM)
+        server, patience = self._host.api_server, _EXIT_SECONDS
+        if service.component == API_SERVER and server:
+            # It may be set to serve on for a while. Once its port is closed, only watches keep it alive.
+            within(self._timeout, lambda: not machine.is_listening(server.local.port) or not _old(service, self._since))
+            patience = _DRAIN_SECONDS
+        if not within(patience, lambda: not _old(service, self._since)):
+            _signal(service, self._since, signal.SIGKILL)
+
+    def restart(self, components: Sequence[str]) -> None:
+        services = [one for name in components if name != KUBELET and (one := self._host.service(name))]
+        pods = [one for one in services if one.manifest]
+        # A new kubelet also forgets the back-off of a pod that has been crashing.
+        if KUBELET in components or (pods and not (self._kubelet.pid and all(one.pid for one in pods))):
+            self._restart_kubelet()
+        for service in sorted(services, key=lambda one: one.component != API_SERVER):  # before its etcd goes
+            if service.manifest and (HOST.written(service.manifest) or 0) > (service.started or self._since):
+                within(_MANIFEST_SECONDS, lambda service=service: not _old(service, self._since))  # type: ignore[misc]
+            if service.manifest:
+                self._stop(service)
+            else:
+                machine.restart_unit(service.unit or service.component)
+        if not within(_BACK_OFF_SECONDS, lambda: all(is_new(one, self._since) for one in pods)):
+            self._restart_kubelet()

@@ -1,0 +1,79 @@
+"""Plain copies of files, at their original paths below one folder for each change."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from .._location import STATE
+from . import files
+from .files import Tree
+
+HOME = f"{STATE}/backups"
+_CREATED = "/created.json"
+"""Lists the files that did not exist before the change."""
+
+
+def names(tree: Tree) -> list[str]:
+    """A run that changes a host twice makes NAME and NAME.2."""
+    return list(dict.fromkeys(one.partition(".")[0] for one in tree.names_in(HOME)))
+
+
+def new_folder(tree: Tree, name: str) -> str:
+    taken = [one for one in tree.names_in(HOME) if one.partition(".")[0] == name]
+    return f"{HOME}/{name}.{len(taken) + 1}" if taken else f"{HOME}/{name}"
+
+
+def make_private_folder(path: str) -> None:
+    if not os.path.isdir(path):
+        make_private_folder(os.path.dirname(path))
+        os.mkdir(path, 0o700)
+
+
+def _created(tree: Tree, folder: str) -> list[str]:
+    return list(json.loads(tree.text(folder + _CREATED) or "[]"))
+
+
+def add(tree: Tree, folder: str, path: str) -> None:
+    """The first copy of a file stands."""
+    if tree.exists(folder + path) or path in _created(tree, folder):
+        return
+    is_there = os.path.exists(tree.locate(path))
+    target = tree.locate(folder + (path if is_there else _CREATED))
+    make_private_folder(os.path.dirname(target))
+    files.write(target, tree.read(path) if is_there else json.dumps([*_created(tree, folder), path]).encode())
+
+
+def copies_in(tree: Tree, folder: str) -> dict[str, str | None]:
+    """Where each file's copy is; None for a file that did not exist."""
+    real = tree.locate(folder)
+    stored = (
+        f"{parent}/{name}"[len(real) :]
+        for parent, _folders, found in os.walk(real)
+        for name in found
+        if not name.endswith(".partial")
+    )
+    return {**dict.fromkeys(_created(tree, folder)), **{path: folder + path for path in stored if path != _CREATED}}
+
+
+def copies_of_run(tree: Tree, name: str) -> dict[str, str | None]:
+    """As the files were before the run's first change."""
+    folders = [one for one in tree.names_in(HOME) if one.partition(".")[0] == name]
+    newest_first = sorted(folders, key=lambda one: (len(one), one), reverse=True)
+    return {path: copy for one in newest_first for path, copy in copies_in(tree, f"{HOME}/{one}").items()}
+
+
+@dataclass(frozen=True)
+class Overlay(Tree):
+    """A host's files as they would be with a backup put back."""
+
+    stand_ins: Mapping[str, str] = field(default_factory=dict)
+
+    def locate(self, path: str) -> str:
+        real = super().locate(path)
+        return self.stand_ins.get(real, real)
+
+    def exists(self, path: str) -> bool:
+        return os.path.exists(self.locate(path)) if super().locate(path) in self.stand_ins else super().exists(path)

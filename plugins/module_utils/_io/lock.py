@@ -1,0 +1,72 @@
+"""Keeps two runs off one host. It is in /run, so a reboot frees it and a full disk does not matter."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import shutil
+import time
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+
+from .._codes import Code
+from .._findings import problem
+from .._model.work import Holder
+from .files import Tree
+
+FOLDER = "/run/kubetrust-pki"
+PENDING_KEYS = f"{FOLDER}/keys"
+_OWNER = f"{FOLDER}/owner"
+
+
+class Lock:
+    """A run owns the host from its first task to its last. Within a task it also holds an flock."""
+
+    def __init__(self, tree: Tree, run: str) -> None:
+        self._tree, self._run = tree, run
+
+    @contextmanager
+    def _flock(self, name: str, seconds: float) -> Iterator[bool]:
+        os.makedirs(self._tree.locate(FOLDER), 0o700, exist_ok=True)
+        with open(self._tree.locate(f"{FOLDER}/{name}"), "wb") as file:
+            deadline = time.monotonic() + seconds
+            while True:
+                try:
+                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                except BlockingIOError:
+                    if time.monotonic() < deadline:
+                        time.sleep(0.1)
+                        continue
+                    yield False
+                else:
+                    yield True
+                return
+
+    def claim(self, abandoned: Collection[str] = ()) -> Holder | None:
+        """Returns the other run that has it, if there is one."""
+        with self._flock("claiming", 10):
+            owner, seen_at = self._tree.text(_OWNER), self._tree.written(_OWNER) or 0
+            if owner in ("", self._run, *abandoned):
+                with open(self._tree.locate(_OWNER), "w", encoding="utf-8") as file:
+                    file.write(self._run)
+                return None
+        with self._flock("working", 0) as is_free:
+            return Holder(owner, seen_at, time.time() - seen_at, not is_free)
+
+    @contextmanager
+    def working(self, seconds: float) -> Iterator[None]:
+        """A killed run's last task may still be going on, and gets this long to end."""
+        with self._flock("working", seconds) as is_ours:
+            if not is_ours or self.claim():
+                raise problem(
+                    Code.LOCKED,
+                    FOLDER,
+                    "Another repair or rotation is working on this host.",
+                    "Let it end, and run this again.",
+                )
+            yield
+
+    def release(self) -> None:
+        if self._tree.text(_OWNER) == self._run:
+            shutil.rmtree(self._tree.locate(PENDING_KEYS), ignore_errors=True)
+            os.unlink(self._tree.locate(_OWNER))

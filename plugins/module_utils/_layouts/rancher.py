@@ -1,0 +1,81 @@
+"""k3s and RKE2."""
+
+from __future__ import annotations
+
+from .._model.components import API_SERVER, CONTROLLERS, ETCD, KUBELET, SCHEDULER, Purpose
+from .layout import SELF_SIGNED, KubeconfigFile, Layout, Leaf, usually
+
+NAMES = ("rke2", "k3s")
+DYNAMIC_CERTIFICATE = "dynamic-cert.json"
+_CLIENTS = ("admin", "supervisor", "controller", "scheduler", "kube-proxy")
+
+
+def dynamic_certificate_fix(name: str) -> str:
+    return f"Delete the Secret kube-system/{name}-serving and this file on every server, then restart {name}."
+
+
+def rancher(name: str, home: str = "", port: int = 6443, loopback: str = "127.0.0.1") -> Layout:
+    home = home or f"/var/lib/rancher/{name}"
+    tls, agent = f"{home}/server/tls", f"{home}/agent"
+    clients = (*_CLIENTS, f"{name}-controller", f"{name}-cloud-controller")
+    return Layout(
+        name=name,
+        markers=(tls, f"{agent}/kubelet.kubeconfig"),
+        authorities={
+            "cluster": (f"{tls}/server-ca.crt", f"{agent}/server-ca.crt"),
+            "client": (f"{tls}/client-ca.crt", f"{agent}/client-ca.crt"),
+            "front-proxy": (f"{tls}/request-header-ca.crt",),
+            "etcd": (f"{tls}/etcd/server-ca.crt",),
+            "etcd-peer": (f"{tls}/etcd/peer-ca.crt",),
+        },
+        defaults={
+            API_SERVER: (
+                usually("tls-cert-file", f"{tls}/serving-kube-apiserver.crt", is_required=True),
+                usually("client-ca-file", f"{tls}/client-ca.crt"),
+                usually("kubelet-client-certificate", f"{tls}/client-kube-apiserver.crt"),
+                usually("kubelet-certificate-authority", f"{tls}/server-ca.crt"),
+                usually("proxy-client-cert-file", f"{tls}/client-auth-proxy.crt"),
+                usually("requestheader-client-ca-file", f"{tls}/request-header-ca.crt"),
+                usually("etcd-certfile", f"{tls}/etcd/client.crt"),
+                usually("etcd-cafile", f"{tls}/etcd/server-ca.crt"),
+                usually("service-account-signing-key-file", f"{tls}/service.current.key", f"{tls}/service.key"),
+                usually("service-account-key-file", f"{tls}/service.key", is_required=True),
+            ),
+            ETCD: (
+                usually("cert-file", f"{tls}/etcd/server-client.crt"),
+                usually("trusted-ca-file", f"{tls}/etcd/server-ca.crt"),
+                usually("peer-cert-file", f"{tls}/etcd/peer-server-client.crt"),
+                usually("peer-trusted-ca-file", f"{tls}/etcd/peer-ca.crt"),
+            ),
+            KUBELET: (
+                usually("client-ca-file", f"{agent}/client-ca.crt"),
+                usually("tls-cert-file", f"{agent}/serving-kubelet.crt"),
+            ),
+        },
+        kubeconfigs=(
+            KubeconfigFile(f"/etc/rancher/{name}/{name}.yaml", Purpose.ADMIN),
+            KubeconfigFile(f"{home}/server/cred/*.kubeconfig", Purpose.OTHER),
+            KubeconfigFile(f"{agent}/kubelet.kubeconfig", Purpose.NODE, KUBELET),
+            *(KubeconfigFile(f"{agent}/{one}.kubeconfig", Purpose.OTHER) for one in ("kubeproxy", f"{name}controller")),
+        ),
+        leaves=(
+            Leaf(f"{tls}/serving-kube-apiserver.crt", "cluster", "server"),
+            *(Leaf(f"{tls}/client-{client}.crt", "client", "client") for client in clients),
+            Leaf(f"{tls}/etcd/peer-server-client.crt", "etcd-peer", "server"),
+            # Before May 2025 these signed their own. Rancher's probes trust the file itself, whichever CA it holds.
+            *(Leaf(f"{tls}/{one}/{one}.crt", SELF_SIGNED, "server") for one in (CONTROLLERS, SCHEDULER)),
+            *(
+                Leaf(f"{agent}/client-{one}.crt", "client", "client")
+                for one in ("kubelet", "kube-proxy", f"{name}-controller")
+            ),
+        ),
+        named_serving=(f"{tls}/{DYNAMIC_CERTIFICATE}",),
+        manifests=f"{agent}/pod-manifests",
+        config_files={ETCD: f"{home}/server/db/etcd/config"},
+        port=port,
+        inner_port=port + 1 if name == "k3s" else None,
+        loopback=loopback,
+        procedure=f"Add any missing name under tls-san in /etc/rancher/{name}/config.yaml. Stop {name}, run `{name} certificate rotate`, and start it.",
+        ca_procedure=f"Use `{name} certificate rotate-ca`.",
+        is_managed=True,
+    )

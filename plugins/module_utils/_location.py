@@ -1,0 +1,25 @@
+"""Where a certificate or key is kept."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+STATE = "/var/lib/kubetrust-pki"
+ROTATION_RECORD = f"{STATE}/rotation.json"
+
+
+class Location(NamedTuple):
+    path: str
+    """A file's path, or a cluster object's namespace/name."""
+    field: str = ""
+    """Where it is embedded, if it is not the whole file."""
+
+    def __str__(self) -> str:
+        return f"{self.path} ({self.field})" if self.field else self.path
+
+
+def key_beside(path: str) -> str:
+    """The usual name of a certificate's key."""
+    if path.endswith("-current.pem"):
+        return path
+    return path.removesuffix(".pem") + "-key.pem" if path.endswith(".pem") else path.removesuffix(".crt") + ".key"

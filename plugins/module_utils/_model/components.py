@@ -1,0 +1,124 @@
+"""The components of a cluster, and the flags by which each takes its certificates and keys."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from .._codes import Text
+
+ETCD, API_SERVER, KUBELET = "etcd", "kube-apiserver", "kubelet"
+CONTROLLERS, SCHEDULER = "kube-controller-manager", "kube-scheduler"
+COMPONENTS = (ETCD, API_SERVER, CONTROLLERS, SCHEDULER, KUBELET)
+"""Each depends on those before it."""
+KUBELET_PORT = 10250
+PORTS = {CONTROLLERS: 10257, SCHEDULER: 10259, KUBELET: KUBELET_PORT}
+SNI_FLAG = "tls-sni-cert-key"
+
+
+class Purpose(Text):
+    """What a kubeconfig is for decides which server it should name."""
+
+    COMPONENT = "component"
+    NODE = "kubelet"
+    BOOTSTRAP = "bootstrap"
+    ADMIN = "admin"
+    COPY = "copy"
+    OTHER = "other"
+
+
+class Channel(Text):
+    """Each presenter on a channel must be accepted by the verifiers that it meets there."""
+
+    API_SERVER = "api-server"
+    API_CLIENT = "api-client"
+    KUBELET_CLIENT = "kubelet-client"
+    KUBELET_SERVER = "kubelet-server"
+    FRONT_PROXY = "front-proxy"
+    ETCD_CLIENT = "etcd-client"
+    ETCD_SERVER = "etcd-server"
+    ETCD_PEER = "etcd-peer"
+    TOKENS = "tokens"
+    ENCRYPTION = "encryption"
+
+    @property
+    def usages(self) -> tuple[str, ...]:
+        if self is Channel.ETCD_PEER:
+            return ("server", "client")
+        return ("server",) if self in (Channel.API_SERVER, Channel.KUBELET_SERVER, Channel.ETCD_SERVER) else ("client",)
+
+
+class Role(Text):
+    PRESENTS = "presents"
+    VERIFIES = "verifies"
+    SIGNS = "signs"
+    """Issues what others will present."""
+
+
+class Loading(Text):
+    """When a running component takes up a changed file."""
+
+    AT_ONCE = "at once"
+    EVENTUALLY = "eventually"
+    """Late, or only on some versions. That is no fault, but our own changes restart it."""
+    AT_START = "at start"
+
+
+class Slot(NamedTuple):
+    flag: str
+    channel: Channel
+    role: Role
+    loading: Loading
+    key_flag: str = ""
+
+
+def _presents(flag: str, key_flag: str, channel: Channel, loading: Loading = Loading.AT_ONCE) -> Slot:
+    return Slot(flag, channel, Role.PRESENTS, loading, key_flag)
+
+
+def _verifies(flag: str, channel: Channel, loading: Loading = Loading.AT_ONCE) -> Slot:
+    return Slot(flag, channel, Role.VERIFIES, loading)
+
+
+def _signs(prefix: str, channel: Channel) -> Slot:
+    return Slot(f"{prefix}-cert-file", channel, Role.SIGNS, Loading.AT_ONCE, f"{prefix}-key-file")
+
+
+SLOTS: dict[str, tuple[Slot, ...]] = {
+    API_SERVER: (
+        _presents("tls-cert-file", "tls-private-key-file", Channel.API_SERVER),
+        _verifies("client-ca-file", Channel.API_CLIENT),
+        _presents("kubelet-client-certificate", "kubelet-client-key", Channel.KUBELET_CLIENT, Loading.EVENTUALLY),
+        _verifies("kubelet-certificate-authority", Channel.KUBELET_SERVER, Loading.AT_START),
+        _presents("proxy-client-cert-file", "proxy-client-key-file", Channel.FRONT_PROXY, Loading.EVENTUALLY),
+        _verifies("requestheader-client-ca-file", Channel.FRONT_PROXY),
+        _presents("etcd-certfile", "etcd-keyfile", Channel.ETCD_CLIENT, Loading.EVENTUALLY),
+        _verifies("etcd-cafile", Channel.ETCD_SERVER, Loading.AT_START),
+        _presents("service-account-signing-key-file", "", Channel.TOKENS, Loading.AT_START),
+        _verifies("service-account-key-file", Channel.TOKENS, Loading.AT_START),
+    ),
+    CONTROLLERS: (
+        _verifies("root-ca-file", Channel.API_SERVER, Loading.AT_START),
+        _verifies("client-ca-file", Channel.API_CLIENT),
+        _verifies("requestheader-client-ca-file", Channel.FRONT_PROXY),
+        _signs("cluster-signing", Channel.API_CLIENT),
+        _signs("cluster-signing", Channel.KUBELET_SERVER),
+        _signs("cluster-signing-kubelet-client", Channel.API_CLIENT),
+        _signs("cluster-signing-kube-apiserver-client", Channel.API_CLIENT),
+        _signs("cluster-signing-kubelet-serving", Channel.KUBELET_SERVER),
+        _presents("service-account-private-key-file", "", Channel.TOKENS, Loading.AT_START),
+    ),
+    SCHEDULER: (
+        _verifies("client-ca-file", Channel.API_CLIENT),
+        _verifies("requestheader-client-ca-file", Channel.FRONT_PROXY),
+    ),
+    ETCD: (
+        _presents("cert-file", "key-file", Channel.ETCD_SERVER),
+        _verifies("trusted-ca-file", Channel.ETCD_CLIENT, Loading.AT_START),
+        _presents("peer-cert-file", "peer-key-file", Channel.ETCD_PEER),
+        _verifies("peer-trusted-ca-file", Channel.ETCD_PEER, Loading.AT_START),
+    ),
+    KUBELET: (
+        _verifies("client-ca-file", Channel.KUBELET_CLIENT),
+        _presents("tls-cert-file", "tls-private-key-file", Channel.KUBELET_SERVER, Loading.EVENTUALLY),
+    ),
+}

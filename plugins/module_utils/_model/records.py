@@ -1,0 +1,116 @@
+"""What a repair or rotation keeps on a host, so that a later run can go on from there. These are stored formats."""
+
+from __future__ import annotations
+
+import base64
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from .._codes import Code, Text
+from .._findings import problem
+from .._x509 import certificates
+from .._x509.certificates import Certificate
+
+WRITING, WRITTEN = "writing", "written"
+SERVICE_ACCOUNT = "service_account"
+
+
+@contextmanager
+def _version_1(data: bytes, path: str, fix: str) -> Iterator[dict[str, Any]]:
+    try:
+        stored = json.loads(data)
+        if stored.pop("version") != 1:
+            raise ValueError
+        yield stored
+    except (ValueError, LookupError, TypeError, AttributeError):
+        message = "This record of unfinished work is damaged, or of a later release."
+        raise problem(Code.REPAIR_FAILED, path, message, f"Use the release that wrote it, or {fix}") from None
+
+
+class Unfinished(NamedTuple):
+    """unfinished.json: files that are being changed, until their restarts are confirmed."""
+
+    backup: str
+    phase: str = WRITING
+    paths: tuple[str, ...] = ()
+    restart: tuple[str, ...] = ()
+    was_running: tuple[str, ...] = ()
+
+    def dump(self) -> bytes:
+        return json.dumps({"version": 1, **self._asdict(), "mended": [], "tolerated": []}).encode()
+
+    @classmethod
+    def load(cls, data: bytes, path: str) -> Unfinished:
+        with _version_1(data, path, "restore by hand from the backups beside it and remove it.") as stored:
+            lists = (tuple(stored[key]) for key in ("paths", "restart", "was_running"))
+            return cls(stored["backup"], stored["phase"], *lists)
+
+
+class Phase(Text):
+    TRUST = "trust"
+    SWITCH = "switch"
+    RETIRE = "retire"
+    REVERT = "revert"
+    """A rollback's first half: the old authority signs again."""
+    ROLLBACK = "rollback"
+    EXTEND = "extend"
+
+
+class Succession(NamedTuple):
+    """An old CA and the one that takes its place."""
+
+    name: str
+    old: Certificate
+    new: Certificate
+    cross: Certificate | None = None
+
+
+class Rotation(NamedTuple):
+    """rotation.json, on every master and etcd host. The one with the highest serial counts."""
+
+    id: str
+    serial: int
+    phase: Phase
+    successions: tuple[Succession, ...] = ()
+    old_token_keys: tuple[bytes, ...] = ()
+    new_token_key: bytes = b""
+    is_reached: bool = False
+    """Whether every process has taken up the phase."""
+    is_finished: bool = False
+    trusted_at: float = 0
+    switched_at: float = 0
+    keeps_new_token_key: bool = False
+    """After a rollback, because tokens that it signed are still held."""
+    earlier_ids: tuple[str, ...] = ()
+
+    @property
+    def names(self) -> list[str]:
+        return [*(one.name for one in self.successions), *([SERVICE_ACCOUNT] if self.new_token_key else [])]
+
+    def dump(self) -> bytes:
+        stored = self._asdict() | {
+            "successions": [
+                {"name": one.name, "old": one.old.pem, "new": one.new.pem, "cross": one.cross and one.cross.pem}
+                for one in self.successions
+            ],
+            "old_token_keys": [base64.b64encode(one).decode() for one in self.old_token_keys],
+            "new_token_key": base64.b64encode(self.new_token_key).decode(),
+        }
+        return json.dumps({"version": 1, **stored}, indent=1).encode()
+
+    @classmethod
+    def load(cls, data: bytes, path: str) -> Rotation:
+        def parsed(text: str) -> Certificate:
+            return certificates.parse(text.encode(), path)[0]
+
+        with _version_1(data, path, "copy it from another master.") as stored:
+            stored["successions"] = tuple(
+                Succession(one["name"], parsed(one["old"]), parsed(one["new"]), one["cross"] and parsed(one["cross"]))
+                for one in stored["successions"]
+            )
+            stored["old_token_keys"] = tuple(map(base64.b64decode, stored["old_token_keys"]))
+            stored["new_token_key"] = base64.b64decode(stored["new_token_key"])
+            stored["phase"], stored["earlier_ids"] = Phase(stored["phase"]), tuple(stored["earlier_ids"])
+            return cls(**stored)

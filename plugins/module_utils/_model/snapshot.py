@@ -1,0 +1,247 @@
+"""All that is known of a host. It holds only public facts, so it can leave the host, and be saved and judged again."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from .._findings import Finding
+from .._location import Location
+from .._x509 import keys
+from .._x509.certificates import Bundle, Certificate
+from .._x509.names import Endpoint
+from .components import Channel, Loading, Purpose, Role
+
+Chain = tuple[Certificate, ...]
+
+
+class Pair(NamedTuple):
+    """A leaf certificate, its intermediates, and where its key is."""
+
+    location: Location
+    chain: Chain
+    key: Location
+    key_id: str | None
+    """Of the key as it is stored; None if that could not be read."""
+    authority: str | None = None
+    """Which of the host's own `authorities` judges it, if it meets no verifier."""
+    usage: str = "any"
+    rotates: bool = False
+    is_spare: bool = False
+    """No component uses it."""
+    is_self_signed: bool = False
+    """By design."""
+
+    @property
+    def leaf(self) -> Certificate:
+        return self.chain[0]
+
+
+class CaFile(NamedTuple):
+    location: Location
+    certificates: Chain
+    unparsed: tuple[bytes, ...] = ()
+    key_path: str | None = None
+    key_id: str | None = None
+
+    @property
+    def bundle(self) -> Bundle:
+        return Bundle(str(self.location), self.certificates, self.unparsed)
+
+
+class KeyFile(NamedTuple):
+    """Service-account keys, reduced to their public halves."""
+
+    location: Location
+    public_keys: tuple[bytes, ...]
+
+    @property
+    def ids(self) -> list[str]:
+        return [keys.key_id(one) for one in self.public_keys]
+
+
+class Use(NamedTuple):
+    component: str
+    """Empty for a kubeconfig that people use."""
+    flag: str
+    channel: Channel
+    role: Role
+    loading: Loading
+    location: Location
+    names: tuple[str, ...] = ()
+    """Those for which SNI chooses a presenter, or the only CNs that a verifier allows."""
+    kubeconfig: str = ""
+
+
+class KubeconfigFacts(NamedTuple):
+    path: str
+    purpose: Purpose
+    components: tuple[str, ...]
+    server: Endpoint
+    server_name: str
+    resolved: tuple[str, ...]
+    is_local: bool
+    is_in_use: bool
+    pair: Location | None = None
+
+
+class Service(NamedTuple):
+    """How a component is run on this host, and its process, if it has one."""
+
+    component: str
+    program: str
+    manifest: str = ""
+    unit: str = ""
+    pid: int | None = None
+    started: float | None = None
+    loaded: float | None = None
+    """When it read its kubeconfig, if that is later."""
+    listens_at: Endpoint | None = None
+
+
+class Listener(NamedTuple):
+    """What a new connection to a component showed."""
+
+    failure: Finding | None = None
+    served: Chain = ()
+    client_authorities: tuple[bytes, ...] | None = None
+    is_healthy: bool | None = None
+
+
+class Encryption(NamedTuple):
+    path: str
+    keys: Mapping[str, tuple[str, ...]]
+    """For each resource, its keys' names and digests. The first one writes."""
+    reloads: bool = False
+
+
+class ApiServer(NamedTuple):
+    local: Endpoint
+    url: str | None
+    """Its own address, as other hosts reach it."""
+    advertised: str | None = None
+    own_names: tuple[str, ...] = ()
+    """What its certificate must cover, whatever the endpoint."""
+    is_service_range_known: bool = False
+    etcd_servers: tuple[Endpoint, ...] = ()
+    encryption: Encryption | None = None
+    listener: Listener | None = None
+    loopback: Certificate | None = None
+    loaded_keys: tuple[str, ...] | None = None
+
+
+class Member(NamedTuple):
+    name: str
+    peer_urls: tuple[Endpoint, ...]
+    client_urls: tuple[Endpoint, ...] = ()
+    answers: bool | None = None
+    is_healthy: bool | None = None
+
+
+class Etcd(NamedTuple):
+    own: Member
+    members: tuple[Member, ...]
+    """The voting ones, as this member lists them or, if it does not answer, as it was first configured."""
+    local: Endpoint | None = None
+    metrics: Endpoint | None = None
+    listener: Listener | None = None
+    is_list_live: bool = False
+
+
+class Kubelet(NamedTuple):
+    node_name: str | None
+    """None if a cloud provider or an unknown host name decides it."""
+    kubeconfig: str
+    rotating_client: str
+    rotating_server: str
+    asks_for_serving: bool = False
+    folder: str = "/var/lib/kubelet"
+
+    @property
+    def client_location(self) -> Location:
+        return Location(self.rotating_client)
+
+
+class ClusterObject(NamedTuple):
+    """A ConfigMap's copy of what the hosts hold."""
+
+    name: str
+    server: Endpoint | None = None
+    bundles: tuple[CaFile, ...] = ()
+    names: tuple[str, ...] = ()
+    """kubeadm's certSANs, or the CNs that a front proxy may have."""
+    is_restart_pending: bool = False
+    is_unreadable: bool = False
+
+
+class Loaded(NamedTuple):
+    """What a process holds of a kubeconfig that was written after it started."""
+
+    component: str
+    path: str
+    is_current: bool
+    former: Certificate | None = None
+
+
+@dataclass(frozen=True)
+class HostSnapshot:
+    layout: str
+    taken: float
+    is_copy: bool = False
+    is_live: bool = False
+    names: tuple[str, ...] = ()
+    addresses: tuple[str, ...] = ()
+    pairs: tuple[Pair, ...] = ()
+    ca_files: tuple[CaFile, ...] = ()
+    key_files: tuple[KeyFile, ...] = ()
+    kubeconfigs: tuple[KubeconfigFacts, ...] = ()
+    uses: tuple[Use, ...] = ()
+    authorities: Mapping[str, Location] = field(default_factory=dict)
+    written: Mapping[str, float] = field(default_factory=dict)
+    services: tuple[Service, ...] = ()
+    loaded: tuple[Loaded, ...] = ()
+    api_server: ApiServer | None = None
+    etcd: Etcd | None = None
+    kubelet: Kubelet | None = None
+    objects: tuple[ClusterObject, ...] | None = None
+    """None if they were not read."""
+    unfinished_rotation: str = ""
+    file_problems: tuple[Finding, ...] = ()
+    kubeconfig_problems: tuple[Finding, ...] = ()
+
+    def pair(self, location: Location | None) -> Pair | None:
+        return next((one for one in self.pairs if one.location == location), None)
+
+    def ca_file(self, location: Location | None) -> CaFile | None:
+        return next((one for one in self.ca_files if one.location == location), None)
+
+    def kubeconfig(self, path: str) -> KubeconfigFacts | None:
+        return next((one for one in self.kubeconfigs if one.path == path), None)
+
+    def service(self, component: str) -> Service | None:
+        return next((one for one in self.services if one.component == component), None)
+
+    def uses_on(self, channel: Channel, role: Role) -> list[Use]:
+        return [use for use in self.uses if use.channel is channel and use.role is role]
+
+    def pairs_on(self, channel: Channel) -> Iterator[tuple[Use, Pair]]:
+        return ((use, pair) for use in self.uses_on(channel, Role.PRESENTS) if (pair := self.pair(use.location)))
+
+    def token_keys(self, role: Role) -> list[KeyFile]:
+        files = {one.location: one for one in self.key_files}
+        locations = dict.fromkeys(use.location for use in self.uses_on(Channel.TOKENS, role))
+        return [files[location] for location in locations if location in files]
+
+    @property
+    def trusted_keys(self) -> list[str]:
+        return [key for file in self.token_keys(Role.VERIFIES) for key in file.ids]
+
+    @property
+    def serving(self) -> list[Pair]:
+        """The API server's certificates, the default one first."""
+        return [pair for _use, pair in self.pairs_on(Channel.API_SERVER)]
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.pairs or self.ca_files or self.kubeconfigs or self.file_problems or self.kubeconfig_problems)

@@ -1,0 +1,225 @@
+"""All that a procedure can ask of a host. Steps hold only public data, and sealed keys."""
+
+from __future__ import annotations
+
+from typing import NamedTuple, Union
+
+from .._location import STATE, Location
+from .._x509.certificates import Certificate
+from .._x509.issuing import Order
+from .._x509.names import Endpoint
+from .records import Rotation
+from .snapshot import CaFile, Chain
+
+
+def kept_key(name: str) -> str:
+    """Where a rotation keeps a key, such as cluster.new, until it has finished."""
+    return f"{STATE}/rotation/{name}.key"
+
+
+class Issuer(NamedTuple):
+    certificate: Certificate
+    host: str
+    key_path: str
+
+
+# Edits of files. Those of one Write are made together or not at all.
+
+
+class Reissue(NamedTuple):
+    location: Location
+    key: Location
+    order: Order
+    issuer: Issuer
+    intermediates: Chain = ()
+    signed: Certificate | None = None
+    """From the issuer's host, if that is another, for the key that MakeKey left here."""
+
+    @property
+    def label(self) -> str:
+        return f"{self.location} from {self.issuer.certificate.key_id}"
+
+
+class SetChain(NamedTuple):
+    location: Location
+    chain: Chain
+
+
+class SetBundle(NamedTuple):
+    location: Location
+    certificates: Chain
+    is_reordering: bool = False
+
+
+class SetPublicKeys(NamedTuple):
+    location: Location
+    public_keys: tuple[bytes, ...]
+    replaces: bool = False
+    """Else they are added."""
+
+
+class InstallKey(NamedTuple):
+    location: Location
+    kept_as: str
+    public_key: bytes
+
+
+class MoveSigner(NamedTuple):
+    """Makes the controller-manager's signing flags name another certificate file."""
+
+    location: Location
+    """Its manifest."""
+    old: Location
+    new: Location
+
+
+class UseRotating(NamedTuple):
+    """Makes a kubelet's kubeconfig refer to its rotating certificate. With a server, writes the file anew."""
+
+    location: Location
+    rotating: str
+    server: Endpoint | None = None
+    authorities: Chain = ()
+
+
+class Retarget(NamedTuple):
+    """The Write only backs the file up. The role then edits it with kubeconfig_loopback."""
+
+    location: Location
+    server: Endpoint | None
+    """None for the host's own."""
+    verify: str = "auto"
+
+
+class Remove(NamedTuple):
+    location: Location
+
+
+class PutBack(NamedTuple):
+    backup: str
+
+
+Edit = Union[
+    Reissue, SetChain, SetBundle, SetPublicKeys, InstallKey, MoveSigner, UseRotating, Retarget, Remove, PutBack
+]
+
+
+class Write(NamedTuple):
+    edits: tuple[Edit, ...]
+    restart: tuple[str, ...]
+    was_running: tuple[str, ...]
+
+
+class Restart(NamedTuple):
+    components: tuple[str, ...]
+
+
+class Confirm(NamedTuple):
+    """Waits until the host works with what was written, and closes its record of unfinished work."""
+
+    restarted: tuple[str, ...]
+    can_come_up: bool
+    """False while the cluster is down, and this run cannot bring it back."""
+
+
+class Restore(NamedTuple):
+    """Undoes the unfinished work."""
+
+    is_half_written: bool
+
+
+class Sweep(NamedTuple):
+    paths: tuple[str, ...]
+
+
+# Steps that hand something to a later one, under `label`.
+
+
+class MakeKey(NamedTuple):
+    label: str
+    like: bytes | None = None
+
+
+class Sign(NamedTuple):
+    label: str
+    order: Order
+    public_key: bytes
+    issuer: Issuer
+
+
+class MakeSuccessor(NamedTuple):
+    label: str
+    name: str
+    old: Certificate
+    key_path: str
+    lifetime: float
+    keeps_key: bool
+
+
+class MakeTokenKey(NamedTuple):
+    label: str
+    like: bytes
+
+
+class Seal(NamedTuple):
+    label: str
+    kept_as: str
+    recipient: bytes
+
+
+class TakeCensus(NamedTuple):
+    label: str
+    lists_holders: bool
+    """Pods and Secrets too, beside the Nodes."""
+
+
+class Unseal(NamedTuple):
+    kept_as: str
+    sealed: bytes
+    key_label: str
+    public_key: bytes
+
+
+class KeepKey(NamedTuple):
+    kept_as: str
+    path: str
+    public_key: bytes
+
+
+class SaveRotation(NamedTuple):
+    rotation: Rotation
+
+
+class Publish(NamedTuple):
+    """Changes a cluster object. What is left empty stays."""
+
+    name: str
+    server: Endpoint | None = None
+    bundles: tuple[CaFile, ...] = ()
+    more_names: tuple[str, ...] = ()
+
+
+class Evict(NamedTuple):
+    pods: tuple[str, ...]
+
+
+class DeleteUploadedKeys(NamedTuple):
+    """kubeadm's encrypted copy of the CAs, with which a master would join."""
+
+    secret: str = "kubeadm-certs"
+
+
+class Approve(NamedTuple):
+    """The role takes it, with csr_approve."""
+
+    masters: tuple[str, ...]
+
+
+class Release(NamedTuple):
+    """Gives up the host's lock."""
+
+
+Step = Union[
+    Write, Restart, Confirm, Restore, Sweep, MakeKey, Sign, MakeSuccessor, MakeTokenKey, Seal, TakeCensus,
+    Unseal, KeepKey, SaveRotation, Publish, Evict, DeleteUploadedKeys, Approve, Release,
+]  # fmt: skip

@@ -1,0 +1,64 @@
+"""What a procedure observes of a host, beyond its snapshot."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from .records import Rotation, Unfinished
+from .snapshot import HostSnapshot
+
+
+class Holder(NamedTuple):
+    """Another run, which holds a host's lock."""
+
+    run: str
+    seen_at: float
+    idle_seconds: float
+    is_busy: bool
+
+
+class Undone(NamedTuple):
+    """The host as a backup would leave it."""
+
+    backup: str
+    paths: tuple[str, ...]
+    """Those that differ now."""
+    snapshot: HostSnapshot
+
+
+class Work(NamedTuple):
+    unfinished: Unfinished | None = None
+    written_at: float = 0
+    leftovers: tuple[str, ...] = ()
+    backups: tuple[str, ...] = ()
+    undone: Undone | None = None
+    rotation: Rotation | None = None
+    kept_keys: Mapping[str, bytes] = {}
+    """The public halves."""
+    pod_token_keys: Mapping[str, tuple[str, ...]] = {}
+    """By each pod's UID, the IDs of the keys that signed its tokens."""
+    holder: Holder | None = None
+
+
+class Pod(NamedTuple):
+    name: str
+    """With its namespace."""
+    uid: str
+    created: float
+    started: float
+    """Of its oldest running container."""
+    has_controller: bool
+
+
+class TokenSecret(NamedTuple):
+    name: str
+    key_id: str
+    created: float
+
+
+class Census(NamedTuple):
+    nodes: tuple[str, ...] = ()
+    pods: tuple[Pod, ...] = ()
+    """Those that run with a token or the cluster's CA mounted."""
+    secrets: tuple[TokenSecret, ...] = ()

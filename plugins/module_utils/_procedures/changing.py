@@ -1,0 +1,181 @@
+"""How every change to files is made: whose turn it is, then write, restart, and confirm or restore."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+
+from .._model.components import API_SERVER, COMPONENTS, CONTROLLERS, ETCD, Loading
+from .._model.records import WRITING
+from .._model.snapshot import HostSnapshot
+from .._model.steps import (
+    Confirm,
+    Edit,
+    MakeKey,
+    MoveSigner,
+    PutBack,
+    Reissue,
+    Restart,
+    Restore,
+    SetBundle,
+    SetChain,
+    Sign,
+    Step,
+    Sweep,
+    Write,
+)  # fmt: skip
+from .._x509.issuing import public_key_of
+from .state import Round, State
+
+
+def in_order(components: Iterable[str]) -> tuple[str, ...]:
+    order = {name: index for index, name in enumerate(COMPONENTS)}
+    return tuple(sorted(set(components), key=lambda name: (order.get(name, len(order)), name)))
+
+
+def users_of(host: HostSnapshot, paths: Collection[str]) -> set[str]:
+    """The components that must restart to load these files."""
+    uses = (use for use in host.uses if use.loading is not Loading.AT_ONCE and use.location.path in paths)
+    return {
+        *(use.component for use in uses),
+        *(one for file in host.kubeconfigs if file.path in paths for one in file.components),
+    } - {""}
+
+
+def restarts_for(host: HostSnapshot, edits: Sequence[Edit]) -> set[str]:
+    unnoticed = (SetChain, PutBack)
+    paths = {
+        one.location.path
+        for one in edits
+        if not isinstance(one, unnoticed) and not (isinstance(one, SetBundle) and one.is_reordering)
+    }
+    return users_of(host, paths) | ({CONTROLLERS} if any(isinstance(one, MoveSigner) for one in edits) else set())
+
+
+def whose_turn(state: State, hosts: Collection[str]) -> list[str]:
+    """The control plane first, one host at a time unless it is down, and a host that is already out before the rest."""
+    central = [name for name in state.batch if name in hosts and state.cluster.is_control_plane(name)]
+    if not central:
+        return [name for name in state.batch if name in hosts]
+    return central if state.is_down else [min(central, key=lambda name: _is_whole(state, name))]
+
+
+def _is_whole(state: State, name: str) -> bool:
+    host = state.cluster.hosts[name]
+    return (not host.api_server or name in state.working_masters) and (
+        name not in state.quorum.members or name in state.quorum.healthy
+    )
+
+
+def _running(state: State, name: str) -> tuple[str, ...]:
+    running = {one.component for one in state.cluster.hosts[name].services if one.pid} - {API_SERVER, ETCD}
+    return in_order(
+        (
+            *running,
+            *([API_SERVER] if name in state.working_masters else []),
+            *([ETCD] if name in state.quorum.healthy else []),
+        )
+    )
+
+
+def _signing_round(state: State, wanted: Mapping[str, Sequence[Edit]]) -> Round | None:
+    """A key is made on the host that will use it, and only its public half goes to the host that has the CA's."""
+    remote = [
+        (name, one)
+        for name, edits in wanted.items()
+        for one in edits
+        if isinstance(one, Reissue) and one.issuer.host != name
+    ]
+    keys: dict[str, tuple[Step, ...]] = {}
+    signatures: dict[str, tuple[Step, ...]] = {}
+    for name, one in remote:
+        label = f"{name}: {one.label}"
+        if label not in state.outputs:
+            keys[name] = (*keys.get(name, ()), MakeKey(label, public_key_of(one.order.template)))
+        elif f"signed {label}" not in state.outputs:
+            signatures[one.issuer.host] = (
+                *signatures.get(one.issuer.host, ()),
+                Sign(f"signed {label}", one.order, state.outputs[label], one.issuer),
+            )
+    return Round(keys or signatures) if keys or signatures else None
+
+
+def write(
+    state: State, edits: Mapping[str, Sequence[Edit]], restarts: Mapping[str, Collection[str]] | None = None
+) -> Round | None:
+    """The next round towards these edits and further restarts."""
+    restarts = restarts or {}
+    turn = whose_turn(
+        state, {name for name in state.batch if edits.get(name) or restarts.get(name)} - state.failures.keys()
+    )
+    if not turn:
+        return None
+
+    def step(name: str) -> Write:
+        own = tuple(
+            one._replace(signed=state.outputs.get(f"signed {name}: {one.label}")) if isinstance(one, Reissue) else one
+            for one in edits.get(name, ())
+        )
+        return Write(
+            own,
+            in_order((*restarts_for(state.cluster.hosts[name], own), *restarts.get(name, ()))),
+            _running(state, name),
+        )
+
+    return _signing_round(state, {name: edits.get(name, ()) for name in turn}) or Round(
+        {name: (step(name),) for name in turn}
+    )
+
+
+def recover(state: State) -> Round | None:
+    """Clears up after a run that was killed while it wrote."""
+    steps: dict[str, tuple[Step, ...]] = {}
+    for name in (one for one in state.batch if one in state.work and one not in state.failures):
+        work = state.work[name]
+        is_half_written = work.unfinished is not None and work.unfinished.phase == WRITING
+        own: list[Step] = [Sweep(work.leftovers)] if work.leftovers else []
+        own += [Restore(True)] if is_half_written else []
+        steps |= {name: tuple(own)} if own else {}
+    return Round(steps) if steps else None
+
+
+def _since_last_write(state: State, name: str) -> list[type]:
+    kinds = [type(step) for step in reversed(state.taken.get(name, ()))]
+    return kinds[: next((index for index, kind in enumerate(kinds) if kind in (Write, Restore)), len(kinds))]
+
+
+def _not_yet_restarted(state: State, name: str) -> tuple[str, ...]:
+    work, host = state.work[name], state.cluster.hosts[name]
+    if not state.restarts or not work.unfinished or Restart in _since_last_write(state, name):
+        return ()
+    return tuple(
+        one
+        for one in work.unfinished.restart
+        if not ((service := host.service(one)) and (service.started or 0) > work.written_at)
+    )
+
+
+def _confirm(state: State, name: str) -> Confirm:
+    unfinished = state.work[name].unfinished
+    has_control_plane = all(one in state.batch for one in (*state.cluster.masters, *state.cluster.etcd_hosts))
+    can_come_up = not state.is_down or (has_control_plane and state.cluster.is_control_plane(name))
+    return Confirm(unfinished.restart if unfinished and state.restarts else (), can_come_up)
+
+
+def was_restored(state: State, name: str) -> bool:
+    return any(isinstance(step, Restore) and not step.is_half_written for step in state.taken.get(name, ()))
+
+
+def settle(state: State) -> Round | None:
+    """Carries written hosts through their restarts, or back to their old files if that has failed."""
+    unfinished = [name for name in state.batch if name in state.work and state.work[name].unfinished]
+    failed = [name for name in unfinished if name in state.failures]
+    if restoring := [name for name in failed if not was_restored(state, name)]:
+        return Round({name: (Restore(False),) for name in restoring})
+    # A host that has failed gets one try on its old files, and no further master begins.
+    waiting = [name for name in failed if Confirm not in _since_last_write(state, name)]
+    if not waiting and not any(map(state.cluster.is_control_plane, state.failures)):
+        waiting = [name for name in unfinished if name not in failed]
+    turn = whose_turn(state, waiting)
+    if restarts := {name: (Restart(components),) for name in turn if (components := _not_yet_restarted(state, name))}:
+        return Round(restarts)
+    return Round({name: (_confirm(state, name),) for name in turn}) if turn else None

@@ -1,0 +1,81 @@
+"""A round is refused if it would break a link, or restart what the cluster cannot spare."""
+
+from __future__ import annotations
+
+from .._checks import certificates, links
+from .._codes import Code
+from .._findings import Finding, error, listed
+from .._model.components import API_SERVER, ETCD
+from .._model.steps import Publish, Restart, Write
+from . import prediction
+from .state import Round, State
+
+_BRING_BACK = "Bring the others back first. If one is gone for good, remove it from etcd and from the inventory."
+
+
+def _broken_link(state: State, planned: Round) -> Finding | None:
+    after = prediction.after(state, planned).cluster
+    if broken := links.broken(after):
+        known = links.broken(state.cluster)
+        # A kubeconfig that gives up a bad certificate for another bad one has lost nothing.
+        was_broken = {(channel, presenter.host, verifier) for channel, presenter, verifier in known}
+        for (channel, presenter, verifier), reason in broken.items():
+            is_new_end = not any(use.location == presenter.location for use in state.cluster.hosts[presenter.host].uses)
+            if (channel, presenter, verifier) not in known and not (
+                is_new_end and (channel, presenter.host, verifier) in was_broken
+            ):
+                refuser = f"{verifier.location} on {verifier.host}"
+                message = f"The next step was refused. After it, {refuser} would not accept this file on {presenter.host}: {reason}."
+                return error(
+                    Code.UNTRUSTED,
+                    str(presenter.location),
+                    message,
+                    "Run the preflight on the whole cluster, and mend what it finds first.",
+                )
+    for name in planned.steps:
+        for file in certificates.signer_bundles(after.hosts[name])[
+            len(certificates.signer_bundles(state.cluster.hosts[name])) :
+        ]:
+            message = "The next step was refused. It would put several certificates in the signer's file."
+            return error(Code.SIGNER_BUNDLE, str(file.location), message, "Give the signer a file of its own first.")
+    return None
+
+
+def _cannot_spare(state: State, name: str, components: tuple[str, ...]) -> Finding | None:
+    if state.is_down:
+        return None
+    quorum = state.quorum
+    if ETCD in components and len(quorum.members) > 1 and not quorum.is_lost and not quorum.can_spare(name):
+        down = listed(one for one in quorum.members if one not in quorum.healthy)
+        return error(
+            Code.QUORUM_AT_RISK,
+            f"etcd on {name}",
+            f"It would have to restart. {quorum} Not healthy: {down}.",
+            _BRING_BACK,
+        )
+    others = [one for one in state.cluster.expected_masters if one != name]
+    if API_SERVER in components and others and state.working_masters == [name]:
+        message = f"It would have to restart, and is the last that works. Not working: {listed(others)}."
+        return error(Code.QUORUM_AT_RISK, f"{API_SERVER} on {name}", message, _BRING_BACK)
+    return None
+
+
+def restarts_in(planned: Round) -> list[tuple[str, tuple[str, ...]]]:
+    return [(name, step.components) for name, own in planned.steps.items() for step in own if isinstance(step, Restart)]
+
+
+def refusal(state: State, planned: Round) -> Finding | None:
+    if any(isinstance(step, (Write, Publish)) for own in planned.steps.values() for step in own):
+        return _broken_link(state, planned)
+    return next(filter(None, (_cannot_spare(state, *restart) for restart in restarts_in(planned))), None)
+
+
+def warning(state: State, planned: Round) -> str:
+    """What the operator must hear before a restart that the gate lets through."""
+    restarted = {one for _name, components in restarts_in(planned) for one in components}
+    if not restarted & {API_SERVER, ETCD}:
+        return ""
+    if state.is_down:
+        return "No API server works, so the control plane is restarted on all its hosts at once."
+    is_alone = len(state.cluster.expected_masters) == 1 or (ETCD in restarted and len(state.quorum.members) == 1)
+    return "This cluster has only one master or etcd member: the API will pause at each restart." if is_alone else ""

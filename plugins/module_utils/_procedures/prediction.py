@@ -1,0 +1,258 @@
+"""The state that a round would leave. It serves the gate before each round, and the plan in check mode."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from .._location import Location
+from .._model import steps
+from .._model.components import API_SERVER, ETCD, Channel, Role
+from .._model.records import WRITTEN, Succession, Unfinished
+from .._model.snapshot import CaFile, ClusterObject, HostSnapshot, KeyFile, Listener, Pair
+from .._model.steps import Edit, Step
+from .._model.work import Census, Work
+from .._x509 import keys
+from .._x509.certificates import Certificate
+from .._x509.issuing import BACKDATING, NODE_PREFIX
+from .._x509.names import as_ip
+from .state import Round, State
+
+_Stored = TypeVar("_Stored", Pair, CaFile, KeyFile)
+
+
+def _planned(model: Certificate, seed: str, issuer: Certificate | None, **changes: Any) -> Certificate:
+    """A certificate with all that the link rule reads, and no signature. With no issuer, it signs itself."""
+    der = hashlib.sha256(seed.encode()).digest()
+    own = replace(
+        model, **{"der": der, "parsed": None, "key_id": keys.key_id(der), "signature_algorithm": "", **changes}
+    )
+    return replace(
+        own,
+        issuer=(issuer or own).subject,
+        raw_issuer=(issuer or own).raw_subject,
+        planned_signer=(issuer or own).key_id,
+    )
+
+
+def _issued(edit: steps.Reissue, seed: str, now: float) -> Certificate:
+    order, issuer = edit.order, edit.issuer.certificate
+    changes: dict[str, Any] = {"not_before": now - BACKDATING, "not_after": now + order.lifetime}
+    if order.template and not order.node_name:
+        changes["alt_names"] = (
+            *order.template.alt_names,
+            *(("IP" if as_ip(one) else "DNS", one) for one in order.more_names),
+        )
+    else:
+        name = NODE_PREFIX + order.node_name
+        changes |= {
+            "subject": name,
+            "raw_subject": b"",
+            "common_name": name,
+            "alt_names": (),
+            "is_ca": False,
+            "purposes": ("client",),
+        }
+    return _planned(order.template or issuer, f"{seed} {edit.label} {now}", issuer, **changes)
+
+
+def _successor(step: steps.MakeSuccessor, now: float) -> Succession:
+    if step.keeps_key:
+        return Succession(
+            step.name,
+            step.old,
+            replace(step.old, der=step.old.der + b"+", not_after=now + step.lifetime, planned_signer=step.old.key_id),
+        )
+    subject = f"the new {step.name} CA"
+    new = _planned(
+        step.old, subject, None, subject=subject, raw_subject=subject.encode(), not_after=now + step.lifetime
+    )
+    return Succession(step.name, step.old, new, _planned(new, f"cross {subject}", step.old, key_id=new.key_id))
+
+
+def _with(stored: Iterable[_Stored], new: _Stored) -> tuple[_Stored, ...]:
+    return tuple(({one.location: one for one in stored} | {new.location: new}).values())
+
+
+def _with_uses(host: HostSnapshot, old: Location | None, new: Location, **fields: Any) -> HostSnapshot:
+    def is_meant(use: Any) -> bool:
+        return use.location == old and all(getattr(use, name) == value for name, value in fields.items())
+
+    return replace(host, uses=tuple(use._replace(location=new) if is_meant(use) else use for use in host.uses))
+
+
+def _without_problems(host: HostSnapshot, subject: str) -> HostSnapshot:
+    kept = (
+        [one for one in found if one.subject != subject] for found in (host.file_problems, host.kubeconfig_problems)
+    )
+    return replace(host, file_problems=tuple(next(kept)), kubeconfig_problems=tuple(next(kept)))
+
+
+def _after_key(host: HostSnapshot, edit: steps.InstallKey) -> HostSnapshot:
+    if any(one.location == edit.location for one in host.key_files):
+        return replace(host, key_files=_with(host.key_files, KeyFile(edit.location, (edit.public_key,))))
+    key_id = keys.key_id(edit.public_key)
+    return replace(
+        host,
+        ca_files=tuple(
+            one._replace(key_id=key_id) if one.key_path == edit.location.path else one for one in host.ca_files
+        ),
+    )
+
+
+def _after_kubeconfig(host: HostSnapshot, edit: steps.UseRotating | steps.Retarget) -> HostSnapshot:
+    host, file = _without_problems(host, edit.location.path), host.kubeconfig(edit.location.path)
+    if not file:
+        return host
+    if isinstance(edit, steps.UseRotating):
+        host = _with_uses(host, file.pair, Location(edit.rotating), kubeconfig=file.path)
+        host = replace(host, pairs=tuple(one for one in host.pairs if one.location != file.pair))
+        new = file._replace(pair=Location(edit.rotating))
+    elif edit.server and edit.server != file.server:
+        new = file._replace(server=edit.server, server_name=edit.server.host, resolved=(), is_local=False)
+    elif not edit.server and host.api_server:
+        new = file._replace(server=host.api_server.local, server_name="kubernetes", resolved=(), is_local=True)
+    else:
+        new = file
+    return replace(host, kubeconfigs=tuple(new if one == file else one for one in host.kubeconfigs))
+
+
+def _after_edit(name: str, host: HostSnapshot, work: Work, edit: Edit) -> HostSnapshot:
+    if isinstance(edit, steps.PutBack):
+        return work.undone.snapshot if work.undone else host
+    if isinstance(edit, (steps.UseRotating, steps.Retarget)):
+        return _after_kubeconfig(host, edit)
+    if isinstance(edit, steps.InstallKey):
+        return _after_key(host, edit)
+    location = edit.location
+    if isinstance(edit, steps.Reissue):
+        leaf, old = (
+            _issued(edit, name, host.taken),
+            host.pair(location) or Pair(location, (), edit.key, None, "client", "client", True),
+        )
+        return replace(
+            _without_problems(host, str(location)),
+            pairs=_with(host.pairs, old._replace(chain=(leaf, *edit.intermediates), key_id=leaf.key_id)),
+        )
+    if isinstance(edit, steps.SetChain):
+        return replace(
+            host, pairs=tuple(one._replace(chain=edit.chain) if one.location == location else one for one in host.pairs)
+        )
+    if isinstance(edit, steps.SetBundle):
+        return replace(
+            host,
+            ca_files=_with(
+                host.ca_files, (host.ca_file(location) or CaFile(location, ()))._replace(certificates=edit.certificates)
+            ),
+        )
+    if isinstance(edit, steps.SetPublicKeys):
+        kept = () if edit.replaces else next(one.public_keys for one in host.key_files if one.location == location)
+        return replace(host, key_files=_with(host.key_files, KeyFile(location, (*kept, *edit.public_keys))))
+    if isinstance(edit, steps.MoveSigner):
+        return _with_uses(host, edit.old, edit.new, role=Role.SIGNS)
+    pairs, ca_files = (
+        (one for one in host.pairs if one.location != location),
+        (one for one in host.ca_files if one.location != location),
+    )
+    return replace(_without_problems(host, str(location)), pairs=tuple(pairs), ca_files=tuple(ca_files))
+
+
+def _listening(host: HostSnapshot, channel: Channel, is_healthy: bool | None) -> Listener:
+    return Listener(served=next((pair.chain for _use, pair in host.pairs_on(channel)), ()), is_healthy=is_healthy)
+
+
+def _after_confirm(host: HostSnapshot, restarted: tuple[str, ...]) -> HostSnapshot:
+    services = tuple(
+        one._replace(pid=1, started=host.taken, loaded=None) if one.component in restarted else one
+        for one in host.services
+    )
+    server, etcd = host.api_server, host.etcd
+    if server and API_SERVER in restarted:
+        server = server._replace(
+            listener=Listener(is_healthy=True), loopback=None, loaded_keys=tuple(host.trusted_keys)
+        )
+    if server and server.listener and not server.listener.failure:
+        server = server._replace(listener=_listening(host, Channel.API_SERVER, server.listener.is_healthy))
+    if etcd and etcd.listener and (ETCD in restarted or not etcd.listener.failure):
+        etcd = etcd._replace(
+            listener=_listening(host, Channel.ETCD_SERVER, ETCD in restarted or etcd.listener.is_healthy)
+        )
+    return replace(
+        host,
+        services=services,
+        api_server=server,
+        etcd=etcd,
+        loaded=tuple(one for one in host.loaded if one.component not in restarted),
+    )
+
+
+def _after_on_host(name: str, host: HostSnapshot, work: Work, step: Step) -> tuple[HostSnapshot, Work]:
+    host = replace(host, taken=host.taken + 1)
+    if isinstance(step, steps.Write):
+        for edit in step.edits:
+            host = _after_edit(name, host, work, edit)
+        restart = tuple(dict.fromkeys((*step.restart, *(work.unfinished.restart if work.unfinished else ()))))
+        work = work._replace(
+            unfinished=Unfinished("", WRITTEN, restart=restart),
+            written_at=host.taken,
+            undone=work.undone and work.undone._replace(paths=()),
+        )
+    elif isinstance(step, steps.Confirm):
+        host, work = _after_confirm(host, step.restarted), work._replace(unfinished=None)
+    elif isinstance(step, steps.Restore):
+        work = work._replace(unfinished=None)
+    elif isinstance(step, steps.Sweep):
+        work = work._replace(leftovers=())
+    elif isinstance(step, (steps.Unseal, steps.KeepKey)):
+        work = work._replace(kept_keys={**work.kept_keys, step.kept_as: step.public_key})
+    elif isinstance(step, steps.SaveRotation):
+        work = work._replace(rotation=step.rotation, kept_keys={} if step.rotation.is_finished else work.kept_keys)
+    return host, work
+
+
+def _output(step: Step, now: float) -> tuple[object, Mapping[str, bytes]]:
+    """What a step hands on, and the keys that it keeps."""
+    if isinstance(step, steps.MakeSuccessor):
+        succession = _successor(step, now)
+        return succession, {f"{step.name}.new": succession.new.der}
+    if isinstance(step, steps.MakeTokenKey):
+        return b"planned", {"service_account.new": b"planned"}
+    return Census() if isinstance(step, steps.TakeCensus) else None if isinstance(step, steps.Sign) else b"", {}
+
+
+def _after_publish(host: HostSnapshot, step: steps.Publish) -> HostSnapshot:
+    def changed(one: ClusterObject) -> ClusterObject:
+        bundles = tuple(
+            ({old.location: old for old in one.bundles} | {new.location: new for new in step.bundles}).values()
+        )
+        return ClusterObject(one.name, step.server or one.server, bundles, (*one.names, *step.more_names))
+
+    return replace(
+        host, objects=host.objects and tuple(changed(one) if one.name == step.name else one for one in host.objects)
+    )
+
+
+def remembering(state: State, taken: Round, outputs: Mapping[str, Any]) -> State:
+    """Keeps this run's memory of a round. A census holds only until something else is done."""
+    kept = {label: one for label, one in state.outputs.items() if not isinstance(one, Census)}
+    return replace(
+        state,
+        outputs={**kept, **outputs},
+        taken={**state.taken, **{name: (*state.taken.get(name, ()), *own) for name, own in taken.steps.items()}},
+    )
+
+
+def after(state: State, planned: Round) -> State:
+    hosts, work, outputs = dict(state.cluster.hosts), dict(state.work), {}
+    for name, step in ((name, step) for name, own in planned.steps.items() for step in own):
+        hosts[name], work[name] = _after_on_host(name, hosts[name], work[name], step)
+        if isinstance(step, steps.Publish):
+            hosts |= {master: _after_publish(hosts[master], step) for master in state.cluster.masters}
+        if label := getattr(step, "label", None):
+            outputs[label], kept = _output(step, hosts[name].taken)
+            work[name] = work[name]._replace(kept_keys={**work[name].kept_keys, **kept})
+    return remembering(
+        replace(state, cluster=replace(state.cluster, hosts=hosts), work=work, is_predicted=True), planned, outputs
+    )

@@ -1,0 +1,61 @@
+"""Who can issue a leaf again, and for how long."""
+
+from __future__ import annotations
+
+import math
+
+from .._model.components import Channel, Role
+from .._model.snapshot import CaFile, HostSnapshot, Pair
+from .._model.steps import Issuer
+from .._times import DAY
+from .._x509 import chain
+from .._x509.certificates import Certificate
+from .._x509.issuing import BACKDATING
+from .state import State
+
+YEAR = 365 * DAY
+
+
+def lifetime(host: HostSnapshot, pair: Pair, issuer: Certificate) -> float:
+    whole = pair.leaf.not_after - pair.leaf.not_before
+    if pair.leaf.not_before != issuer.not_before:
+        return whole - BACKDATING if whole % 3600 == BACKDATING else whole
+    # An older kubeadm starts each leaf when its CA starts, so only the file's age tells how long it was issued for.
+    since_written = math.ceil((pair.leaf.not_after - host.written.get(pair.location.path, 0)) / DAY - 0.01) * DAY
+    return min(whole, max(since_written, YEAR))
+
+
+def signing_ca(file: CaFile | None) -> Certificate | None:
+    """The CA in a bundle whose key is beside it."""
+    own = [one for one in file.certificates if one.key_id == file.key_id] if file else []
+    return max(own, key=lambda one: one.not_after, default=None)
+
+
+def _signers(state: State, first: str) -> list[str]:
+    others = sorted((*state.cluster.masters, *state.cluster.etcd_hosts), key=lambda name: name not in state.batch)
+    return [name for name in dict.fromkeys((first, *others)) if name not in state.failures]
+
+
+def issuer_of(state: State, name: str, pair: Pair) -> Issuer | None:
+    """A master without its own CA's key has an external CA, and gets no help from another. kubespray's etcd is different."""
+    host = state.cluster.hosts[name]
+    may_ask = not host.api_server or (pair.authority == "etcd" and host.layout == "kubespray")
+    for signer in _signers(state, name) if may_ask else [name]:
+        for file in state.cluster.hosts[signer].ca_files:
+            if (authority := signing_ca(file)) and chain.is_issued_by(pair.leaf, authority):
+                return Issuer(authority, signer, str(file.key_path))
+    return None
+
+
+def issuer_for_kubelet(state: State, name: str) -> Issuer | None:
+    """As the cluster's own signer would sign."""
+    for signer in (one for one in _signers(state, name) if one in state.cluster.masters):
+        host = state.cluster.hosts[signer]
+        locations = (
+            *(use.location for use in reversed(host.uses_on(Channel.API_CLIENT, Role.SIGNS))),
+            host.authorities.get("client"),
+        )
+        for file in map(host.ca_file, locations):
+            if file and (authority := signing_ca(file)):
+                return Issuer(authority, signer, str(file.key_path))
+    return None

@@ -1,0 +1,255 @@
+"""cert_repair: certificates and keys, then kubeconfigs' servers, then cluster objects, then the nodes' CSRs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from .._checks import keys, objects, processes
+from .._codes import Code
+from .._findings import ERROR, Finding, error, listed, problem, warning
+from .._layouts import catalog
+from .._model.cluster import (
+    CLUSTER_INFO,
+    EXTENSION_AUTHENTICATION,
+    KUBEADM_CONFIG,
+    REQUEST_HEADER_CA,
+    ROOT_CA,
+    WHOLE_CLUSTER,
+)
+from .._model.components import API_SERVER, CONTROLLERS, KUBELET
+from .._model.snapshot import CaFile, ClusterObject
+from .._model.steps import Approve, Edit, Publish, PutBack, Reissue, Write
+from . import changing
+from .repair_files import Action, HostRepair, Mending
+from .state import Ending, Round, State
+
+
+def _made(state: State, name: str) -> list[Edit]:
+    return [edit for step in state.taken.get(name, ()) if isinstance(step, Write) for edit in step.edits]
+
+
+def _identity(edit: Edit) -> tuple[object, ...]:
+    return type(edit), edit[0], edit.order.more_names if isinstance(edit, Reissue) else None
+
+
+class Repair(NamedTuple):
+    actions: tuple[Action, ...]
+    ignored: tuple[str, ...] = ()
+    mends_all: bool = False
+
+    def _hosts(self, state: State) -> Iterator[tuple[str, HostRepair]]:
+        names = (name for name in state.batch if name in state.cluster.hosts and name not in state.failures)
+        return ((name, HostRepair(state, name, self.actions, self.ignored)) for name in names)
+
+    def _edits(self, state: State, stage: Callable[[HostRepair], Mending]) -> dict[str, list[Edit]]:
+        """Each is made once in a run. If its fault is still there, the ending says so."""
+        edits = {}
+        for name, host in self._hosts(state):
+            made = set(map(_identity, _made(state, name)))
+            edits[name] = list(
+                {
+                    _identity(one): one
+                    for one in stage(host)
+                    if not isinstance(one, Finding) and _identity(one) not in made
+                }.values()
+            )
+        return edits
+
+    def _restarts(self, state: State, name: str) -> set[str]:
+        host = state.cluster.hosts[name]
+        wanted: set[str] = set()
+        if catalog.named(host.layout).is_managed:
+            return set()
+        stale = processes.stale(host, state.cluster.warn_days) if Code.STALE_PROCESS not in self.ignored else {}
+        if Action.RESTARTS in self.actions:
+            wanted |= stale.keys()
+        if Action.CLUSTER_OBJECTS in self.actions and self._is_stale(state, ROOT_CA):
+            wanted |= stale.keys() & {CONTROLLERS}  # it would publish the old CA again
+        if {Action.RESTARTS, Action.SERVICE_ACCOUNT_KEYS} & set(self.actions) and keys.unloaded_keys(host):
+            wanted.add(API_SERVER)
+        return wanted - {one for step in state.taken.get(name, ()) if isinstance(step, Write) for one in step.restart}
+
+    def _is_stale(self, state: State, name: str) -> bool:
+        return any(
+            one.subject == name and one.code is Code.STALE_CLUSTER_OBJECT
+            for one in state.findings.get(WHOLE_CLUSTER, ())
+        )
+
+    def _bundles(self, state: State, master: str, stored: ClusterObject) -> tuple[CaFile, ...]:
+        host, bundles = state.cluster.hosts[master], []
+        for old in (
+            stored.bundles if self._is_stale(state, stored.name) and Action.CLUSTER_OBJECTS in self.actions else ()
+        ):
+            role = (
+                "cluster"
+                if stored.name in (CLUSTER_INFO, ROOT_CA)
+                else "front-proxy"
+                if old.location.field == REQUEST_HEADER_CA
+                else "client"
+            )
+            if (own := host.ca_file(host.authorities.get(role))) and not set(own.certificates) <= set(old.certificates):
+                kept = (
+                    old.certificates if stored.name == EXTENSION_AUTHENTICATION else ()
+                )  # as the API servers merge it
+                bundles.append(CaFile(old.location, tuple(dict.fromkeys((*kept, *own.certificates)))))
+        return tuple(bundles)
+
+    def _publications(self, state: State) -> Round | None:
+        cluster, master, steps = state.cluster, state.administrator, []
+        is_sound = master and not any(one.code is Code.CA_MISMATCH for one in state.findings.get(master, ()))
+        if (
+            not master
+            or not is_sound
+            or not {Action.CLUSTER_OBJECTS, Action.ENDPOINT} & set(self.actions)
+            or catalog.named(cluster.hosts[master].layout).procedure
+        ):
+            return None
+        for stored in cluster.objects.values():
+            is_moved = (
+                Action.ENDPOINT in self.actions
+                and stored.server != cluster.endpoint
+                and (stored.server or stored.name == KUBEADM_CONFIG)
+            )
+            server = cluster.endpoint if is_moved or objects.has_former_endpoint(cluster, stored) else None
+            names = tuple(objects.unstored_names(cluster)) if stored.name == KUBEADM_CONFIG else ()
+            step = Publish(stored.name, server, self._bundles(state, master, stored), names)
+            if (
+                (any(step[1:]) or stored.is_restart_pending)
+                and not stored.is_unreadable
+                and step not in state.taken.get(master, ())
+            ):
+                steps.append(step)
+        return Round({master: tuple(steps)}) if steps else None
+
+    def _approvals(self, state: State) -> Round | None:
+        def was_restarted(name: str) -> bool:
+            return any(isinstance(step, Write) and KUBELET in step.restart for step in state.taken.get(name, ()))
+
+        wanted = [
+            name
+            for name, host in self._hosts(state)
+            if not state.has_taken(name, Approve) and (state.restarts if was_restarted(name) else host.needs_approval())
+        ]
+        masters = tuple(state.working_masters)
+        return (
+            Round({name: (Approve(masters),) for name in wanted})
+            if Action.KUBELETS in self.actions and wanted and masters
+            else None
+        )
+
+    def _require_everyone(self, state: State) -> None:
+        if not state.cluster.given_endpoint:
+            raise problem(
+                Code.INVALID_INPUT, "cert_repair_endpoint", "The endpoint action needs it.", "Set it to the new URL."
+            )
+        if absent := [
+            name for name in state.cluster.expected_masters if name not in state.batch or name in state.cluster.unread
+        ]:
+            message = f"{listed(absent)} would not answer to the new name."
+            raise problem(Code.UNREACHABLE, "the endpoint", message, "Run it on every host of the cluster.")
+
+    def next_round(self, state: State) -> Round | None:
+        if Action.ENDPOINT in self.actions:
+            self._require_everyone(state)
+        if any(map(state.cluster.is_control_plane, state.failures)):
+            return changing.settle(state)
+        edits = self._edits(state, HostRepair.files)
+        files = changing.write(state, edits, {name: self._restarts(state, name) for name in edits})
+        # A cluster that is down comes back only when enough of its masters have been written.
+        if files and state.is_down and any(edits[name] for name in edits if state.cluster.is_control_plane(name)):
+            return files
+        return (
+            changing.settle(state)
+            or files
+            or changing.write(state, self._edits(state, HostRepair.servers))
+            or self._publications(state)
+            or self._approvals(state)
+        )
+
+    def _left_on(self, state: State, name: str, host: HostRepair) -> Iterator[Finding]:
+        made = _made(state, name)
+        for one in (*host.files(), *host.servers()):
+            if isinstance(one, Finding):
+                yield one
+            elif not (
+                isinstance(one, Reissue)
+                and one.order.template
+                and one.order.template.not_after > state.cluster.hosts[name].taken
+                and not one.order.more_names
+            ):
+                yield error(
+                    Code.REPAIR_FAILED,
+                    str(one[0]),
+                    "It was rewritten, and its fault is still there.",
+                    "See what else changes that file.",
+                )
+        added = [one for edit in made if isinstance(edit, Reissue) for one in edit.order.more_names]
+        if state.cluster.hosts[name].layout == "kubespray" and added:
+            place = "supplementary_addresses_in_ssl_keys in kubespray's inventory"
+            yield warning(
+                Code.STORED_CONFIG,
+                "kubespray",
+                f"So that upgrades keep {listed(added)}, add the same to {place}.",
+                f"Update {place}.",
+            )
+        elif added and not {Action.CLUSTER_OBJECTS, Action.ENDPOINT} & set(self.actions):
+            message = f"So that new masters get {listed(added)}, the same must be in apiServer.certSANs there."
+            yield warning(Code.STORED_CONFIG, KUBEADM_CONFIG, message, "Run cert_repair's cluster_objects action.")
+
+    def ending(self, state: State) -> Ending:
+        findings = {name: tuple(dict.fromkeys(self._left_on(state, name, host))) for name, host in self._hosts(state)}
+        remaining = [
+            (name, one)
+            for name, own in state.findings.items()
+            for one in own
+            if one.severity == ERROR and one.code not in self.ignored
+        ]
+        if self.mends_all and state.restarts:  # success must then mean a sound cluster
+            for name, one in remaining:
+                for failing in [name] if name in findings else list(findings) if name == WHOLE_CLUSTER else []:
+                    findings[failing] += (
+                        () if any(known.subject == one.subject for known in findings[failing]) else (one,)
+                    )
+        if {Action.CLUSTER_OBJECTS, Action.ENDPOINT, Action.KUBELETS} & set(self.actions) and not state.administrator:
+            finding = warning(
+                Code.NOT_CHECKED,
+                "the API",
+                "No master could use it, so no cluster object or CSR was looked at.",
+                "Run this again once it is up.",
+            )
+            findings = {name: (*own, finding) for name, own in findings.items()}
+        others = listed((f"{name} ({one.code})" for name, one in remaining), 6)
+        return Ending(findings, (f"The preflight would still fail on {others}.",) if remaining else ())
+
+
+class Undo(NamedTuple):
+    backup: str
+
+    def next_round(self, state: State) -> Round | None:
+        undone = {name: work.undone for name, work in state.work.items() if name in state.batch and work.undone}
+        if not undone:
+            known = listed(
+                sorted(
+                    {one for name in state.batch if name in state.work for one in state.work[name].backups},
+                    reverse=True,
+                )
+            )
+            raise problem(
+                Code.INVALID_INPUT,
+                "cert_repair_undo",
+                f"No host has such a backup. They have: {known}.",
+                "Name one of those.",
+            )
+        wanted = {name: one for name, one in undone.items() if one.paths and not _made(state, name)}
+        restarts = {
+            name: changing.users_of(state.cluster.hosts[name], one.paths) | changing.users_of(one.snapshot, one.paths)
+            for name, one in wanted.items()
+        }
+        # Workers first, in the reverse of a repair's order: they may depend on a name that it gave the masters.
+        turn = [name for name in wanted if not state.cluster.is_control_plane(name)] or list(wanted)
+        edits = {name: [PutBack(wanted[name].backup)] for name in turn if not state.failures}
+        return changing.settle(state) or changing.write(state, edits, {name: restarts[name] for name in edits})
+
+    def ending(self, state: State) -> Ending:
+        return Ending()

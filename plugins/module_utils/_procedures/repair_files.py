@@ -1,0 +1,277 @@
+"""The edits that mend one host's findings, and the findings that only its operator can mend."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Sequence
+from typing import Union
+
+from .._checks import certificates, endpoints, objects
+from .._codes import Code, Text
+from .._findings import UNCHECKED, Finding, error, listed
+from .._layouts import catalog
+from .._location import Location
+from .._model.components import Purpose, Role
+from .._model.snapshot import KubeconfigFacts, Kubelet, Pair
+from .._model.steps import Edit, Reissue, Remove, Retarget, SetPublicKeys, UseRotating
+from .._times import DAY
+from .._x509.issuing import NODE_PREFIX, Order
+from .._x509.names import is_loopback
+from . import renewal
+from .state import State
+
+Mending = Iterator[Union[Edit, Finding]]
+_DATES = (Code.EXPIRED, Code.EXPIRING)
+_UNUSABLE = (Code.EXPIRED, Code.UNTRUSTED, Code.KEY_MISMATCH, Code.UNREADABLE, Code.WRONG_IDENTITY)
+_EXTERNAL = "Make requests with `kubeadm certs generate-csr`, have your CA sign them, and put the results in place."
+
+
+class Action(Text):
+    KUBECONFIGS = "kubeconfigs"
+    APISERVER_SANS = "apiserver_sans"
+    RENEW = "renew"
+    SERVICE_ACCOUNT_KEYS = "service_account_keys"
+    KUBELETS = "kubelets"
+    RESTARTS = "restarts"
+    CLUSTER_OBJECTS = "cluster_objects"
+    ENDPOINT = "endpoint"
+
+
+_CODES = {
+    Action.APISERVER_SANS: (Code.SAN_MISSING,),
+    Action.RENEW: _DATES,
+    Action.KUBELETS: _DATES,
+    Action.SERVICE_ACCOUNT_KEYS: (Code.SA_KEY_MISMATCH,),
+    Action.RESTARTS: (Code.STALE_PROCESS,),
+    Action.KUBECONFIGS: (Code.EMBEDDED_CERTIFICATE, Code.PINNED_TO_MASTER, Code.NOT_LOOPBACK, Code.DANGLING_USER),
+}
+
+
+def _by_hand(subject: object, why: str, procedure: str) -> Finding:
+    return error(Code.MANUAL_REPAIR, str(subject), f"It was left as it is: {why}.", procedure)
+
+
+class HostRepair:
+    def __init__(self, state: State, name: str, actions: Collection[Action], ignored: Collection[str]) -> None:
+        self._state, self._name, self._actions = state, name, actions
+        self._host = state.cluster.hosts[name]
+        self._layout = catalog.named(self._host.layout)
+        self._findings = [
+            one for one in state.findings.get(name, ()) if one.severity != UNCHECKED and one.code not in ignored
+        ]
+
+    def _found(self, location: object, codes: Collection[Code]) -> Finding | None:
+        return next((one for one in self._findings if one.subject == str(location) and one.code in codes), None)
+
+    def _reissue(self, pair: Pair, more_names: Sequence[str]) -> Edit | Finding:
+        if self._layout.procedure:
+            return _by_hand(pair.location, f"{self._layout.name} does not use kubeadm", self._layout.procedure)
+        issuer = renewal.issuer_of(self._state, self._name, pair)
+        if not issuer and self._host.unfinished_rotation:
+            return _by_hand(pair.location, "its CA is being replaced", "Finish the rotation, which reissues it.")
+        if not issuer:
+            return _by_hand(pair.location, "its CA's key is not here (an external CA)", _EXTERNAL)
+        if issuer.certificate.not_after < self._host.taken:
+            return _by_hand(
+                pair.location, "its CA has expired", "Extend the CA first, with the command that the preflight gives."
+            )
+        order = Order(pair.leaf, renewal.lifetime(self._host, pair, issuer.certificate), tuple(more_names))
+        return Reissue(pair.location, pair.key, order, issuer, pair.chain[1:])
+
+    def _missing_names(self, pair: Pair) -> list[str]:
+        cluster, server = self._state.cluster, self._host.api_server
+        if not server or pair not in self._host.serving[:1]:
+            return []
+        wanted = [cluster.endpoint.host] if Action.ENDPOINT in self._actions and cluster.endpoint else []
+        if Action.APISERVER_SANS in self._actions:
+            wanted += (
+                [*server.own_names, *endpoints.shared_names(cluster)]
+                if self._found(pair.location, [Code.SAN_MISSING])
+                else []
+            )
+            wanted += objects.stored_names(cluster)
+        return certificates.uncovered(self._host, wanted)
+
+    def _is_kubelets(self, pair: Pair) -> bool:
+        kubelet = self._host.kubelet
+        return pair.is_self_signed or bool(
+            kubelet and pair.location.path in (kubelet.rotating_client, kubelet.rotating_server)
+        )
+
+    def _leaves(self) -> Mending:
+        node = self._host.kubelet and self._host.kubeconfig(self._host.kubelet.kubeconfig)
+        for pair in self._host.pairs:
+            dated = self._found(pair.location, _DATES) if Action.RENEW in self._actions else None
+            names = self._missing_names(pair)
+            if (
+                node
+                and pair.location == node.pair
+                and (endpoints.bypasses_rotation(self._host, node) or Action.KUBELETS in self._actions)
+            ):
+                continue  # the rotating certificate is the repair
+            if dated and self._is_kubelets(pair):
+                yield from (
+                    ()
+                    if Action.KUBELETS in self._actions
+                    else [_by_hand(pair.location, "it is the kubelet's", dated.fix)]
+                )
+            elif dated and not names and pair.leaf.not_after > self._host.taken + self._state.cluster.warn_days * DAY:
+                yield _by_hand(pair.location, "the fault is in an issuer, and a CA is never replaced", dated.fix)
+            elif dated or names:
+                edit = self._reissue(pair, names)
+                yield from () if pair.is_spare and isinstance(edit, Finding) else [edit]
+            elif Action.APISERVER_SANS in self._actions and (lacking := self._found(pair.location, [Code.SAN_MISSING])):
+                yield _by_hand(pair.location, "it is not the API server's certificate", lacking.fix)
+        for file in self._host.ca_files if Action.RENEW in self._actions else ():
+            if dated := self._found(file.location, _DATES):
+                yield _by_hand(file.location, "a CA is never replaced by a repair", dated.fix)
+
+    def _service_account_keys(self) -> Mending:
+        cluster, files = self._state.cluster, self._host.token_keys(Role.VERIFIES)
+        signers = {
+            file.ids[0]: file.public_keys[0]
+            for host in cluster.masters.values()
+            for file in host.token_keys(Role.PRESENTS)
+        }
+        missing = tuple(key for key_id, key in signers.items() if key_id not in self._host.trusted_keys)
+        unread = [
+            name
+            for name in cluster.expected_masters
+            if name in cluster.unread or not cluster.hosts[name].token_keys(Role.PRESENTS)
+        ]
+        if files and missing and unread:
+            yield _by_hand(
+                files[0].location,
+                f"the signing key of {listed(unread)} could not be read",
+                "Bring every master back, and run this again.",
+            )
+        elif files and missing:
+            yield SetPublicKeys(files[0].location, missing)
+
+    def _kubelet_client(self, kubelet: Kubelet, old: Pair | None) -> Edit | Finding:
+        cluster, location = self._state.cluster, kubelet.client_location
+        known = (
+            old.leaf.common_name.removeprefix(NODE_PREFIX)
+            if old and old.leaf.common_name.startswith(NODE_PREFIX)
+            else None
+        )
+        name, issuer = kubelet.node_name or known, renewal.issuer_for_kubelet(self._state, self._name)
+        rejoin = (
+            "Give the kubelet a bootstrap kubeconfig, remove its certificate, restart it, and run the csr_approve role."
+        )
+        if self._layout.procedure or not issuer or issuer.certificate.not_after < self._host.taken:
+            return _by_hand(
+                location, "no master that was read has the key of a valid CA", self._layout.procedure or rejoin
+            )
+        if any(one.code is Code.CA_MISMATCH for one in self._findings):
+            return _by_hand(
+                location,
+                "the host trusts another CA, and may be another cluster's",
+                "If it is this cluster's, run kubeadm reset and join.",
+            )
+        twins = [
+            other
+            for other, host in cluster.hosts.items()
+            if other != self._name and host.kubelet and host.kubelet.node_name == name
+        ]
+        if not name or twins:
+            return _by_hand(
+                location, f"{listed(twins)} has the same node name" if name else "its node's name is not known", rejoin
+            )
+        lifetime = renewal.lifetime(self._host, old, issuer.certificate) if old else renewal.YEAR
+        return Reissue(location, location, Order(old and old.leaf, lifetime, node_name=name), issuer)
+
+    def _kubelet(self, kubelet: Kubelet) -> Mending:
+        file, rotating = self._host.kubeconfig(kubelet.kubeconfig), self._host.pair(kubelet.client_location)
+        in_use = self._host.pair(file.pair) if file else None
+        is_broken = any(
+            self._found(one, (*_UNUSABLE, Code.EXPIRING))
+            for one in (kubelet.client_location, *([] if rotating or not file else [file.pair]))
+        )
+        client = self._kubelet_client(kubelet, rotating or in_use) if is_broken else None
+        yield from filter(None, [client])
+        if isinstance(client, Finding):
+            return
+        if (
+            file
+            and file.pair
+            and file.pair != kubelet.client_location
+            and (client or self._found(file.pair, _UNUSABLE))
+        ):
+            yield UseRotating(Location(file.path), kubelet.rotating_client)
+        elif not file and self._found(kubelet.kubeconfig, [Code.UNREADABLE]):
+            trust, server = self._host.ca_file(self._host.authorities.get("cluster")), self._state.cluster.endpoint
+            if trust and server:
+                yield UseRotating(Location(kubelet.kubeconfig), kubelet.rotating_client, server, trust.certificates)
+            else:
+                yield _by_hand(
+                    kubelet.kubeconfig, "the cluster's CA or endpoint is not known", "Set cert_repair_endpoint."
+                )
+        for pair in (one for one in self._host.pairs if one.is_self_signed and self._found(one.location, _DATES)):
+            yield from (Remove(pair.location), Remove(pair.key))  # it makes new ones as it starts
+        if kubelet.asks_for_serving and self._found(kubelet.rotating_server, _UNUSABLE):
+            yield Remove(Location(kubelet.rotating_server))  # it then asks for one
+
+    def needs_approval(self) -> bool:
+        kubelet = self._host.kubelet
+        if not kubelet or not kubelet.asks_for_serving or self._layout.is_managed:
+            return False
+        return not self._host.pair(Location(kubelet.rotating_server)) or bool(
+            self._found(kubelet.rotating_server, _DATES)
+        )
+
+    def files(self) -> Mending:
+        """What needs no API server."""
+        if self._layout.is_managed:
+            codes = {code for action in self._actions for code in _CODES.get(action, ())}
+            why = f"{self._layout.name} manages these files itself"
+            yield from (
+                _by_hand(one.subject, why, one.fix if one.code in _DATES else self._layout.procedure)
+                for one in self._findings
+                if one.code in codes
+            )
+            return
+        yield from self._leaves()
+        if Action.SERVICE_ACCOUNT_KEYS in self._actions:
+            yield from self._service_account_keys()
+        if (kubelet := self._host.kubelet) and Action.KUBELETS in self._actions:
+            yield from self._kubelet(kubelet)
+        if (
+            kubelet
+            and Action.KUBECONFIGS in self._actions
+            and self._found(kubelet.kubeconfig, [Code.EMBEDDED_CERTIFICATE])
+        ):
+            yield UseRotating(Location(kubelet.kubeconfig), kubelet.rotating_client)
+
+    def _server_for(self, file: KubeconfigFacts) -> Edit | Finding | None:
+        endpoint, location = self._state.cluster.endpoint, Location(file.path)
+        verify = "server" if file.purpose is Purpose.BOOTSTRAP else "auto"  # its token may be spent
+        is_shared = (
+            file.purpose not in (Purpose.COMPONENT, Purpose.OTHER)
+            and not file.is_local
+            and not is_loopback(file.server.host)
+        )
+        is_only_masters = (
+            file.purpose in (Purpose.ADMIN, Purpose.COPY)
+            and self._host.layout == "kubeadm"
+            and not is_loopback(file.server.host)
+        )
+        if Action.ENDPOINT in self._actions and (is_shared or is_only_masters) and file.server != endpoint:
+            return Retarget(location, endpoint, verify)
+        if Action.KUBECONFIGS not in self._actions:
+            return None
+        if not self._found(file.path, (Code.PINNED_TO_MASTER, Code.NOT_LOOPBACK)):
+            return Retarget(location, file.server, verify) if self._found(file.path, [Code.DANGLING_USER]) else None
+        if file.purpose is Purpose.COMPONENT or (
+            file.purpose is Purpose.NODE and self._host.api_server and not endpoint
+        ):
+            return Retarget(location, None)
+        fix = "Put a load balancer before the masters, and set cert_repair_endpoint."
+        return (
+            Retarget(location, endpoint, verify)
+            if endpoint
+            else _by_hand(file.path, "no shared endpoint is known", fix)
+        )
+
+    def servers(self) -> Mending:
+        """Each is proved against the server that it will name, so these come after the certificates."""
+        return filter(None, map(self._server_for, () if self._layout.is_managed else self._host.kubeconfigs))

@@ -1,0 +1,263 @@
+"""Certificates, parsed once into what Go's verifier looks at."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import warnings
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import timezone
+from typing import Any
+
+from .._codes import Code
+from .._findings import Problem, problem, unchecked
+from .._times import rfc3339
+from . import keys, names, pem
+
+with suppress(ImportError):
+    from cryptography import x509
+    from cryptography.hazmat.primitives.asymmetric import rsa
+
+_KEY_USAGE, _ALT_NAMES, _BASIC, _NAME_CONSTRAINTS, _PURPOSES = (f"2.5.29.{n}" for n in (15, 17, 19, 30, 37))
+_UNDERSTOOD = {f"2.5.29.{n}" for n in (15, 17, 19, 30, 31, 32, 33, 36, 37, 54)}
+_NEVER_CRITICAL = {"2.5.29.14", "2.5.29.35", "1.3.6.1.5.5.7.1.1"}
+_PURPOSE_NAMES = {"1.3.6.1.5.5.7.3.1": "server", "1.3.6.1.5.5.7.3.2": "client", "2.5.29.37.0": "any"}
+_NAME_KINDS = {"DNSName": "DNS", "IPAddress": "IP", "RFC822Name": "email", "UniformResourceIdentifier": "URI"}
+
+GeneralNames = tuple[tuple[str, str], ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Certificate:
+    der: bytes = field(repr=False)
+    subject: str
+    issuer: str
+    raw_subject: bytes = field(repr=False)
+    raw_issuer: bytes = field(repr=False)
+    common_name: str
+    organizations: tuple[str, ...]
+    alt_names: GeneralNames
+    not_before: float
+    not_after: float
+    key_id: str
+    is_version_3: bool
+    is_ca: bool | None
+    """None without a basic constraints extension."""
+    path_length: int | None
+    may_sign: bool
+    purposes: tuple[str, ...]
+    permitted: GeneralNames
+    excluded: GeneralNames
+    unknown_critical: tuple[str, ...]
+    defect: str | None
+    """Why Go would not even parse it."""
+    signature_algorithm: str
+    rsa_bits: int | None
+    parsed: Any = field(repr=False)
+    planned_signer: str = ""
+    """For one that a plan would issue, and that has no signature yet: the ID of the key that will sign it."""
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Certificate) and self.der == other.der
+
+    def __hash__(self) -> int:
+        return hash(self.der)
+
+    @property
+    def identity(self) -> tuple[bytes, str]:
+        """What a CA keeps when only its life is extended."""
+        return self.raw_subject, self.key_id
+
+    @property
+    def dns_names(self) -> list[str]:
+        return [value for kind, value in self.alt_names if kind == "DNS"]
+
+    @property
+    def ip_addresses(self) -> list[str]:
+        return [names.canonical(value) for kind, value in self.alt_names if kind == "IP"]
+
+    @property
+    def fingerprint(self) -> str:
+        return hashlib.sha256(self.der).hexdigest()
+
+    @property
+    def pem(self) -> str:
+        return pem.encode("CERTIFICATE", self.der)
+
+    def missing(self, wanted: Iterable[str]) -> list[str]:
+        return names.uncovered(self.dns_names, self.ip_addresses, wanted)
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            "subject": self.subject,
+            "issuer": self.issuer,
+            "dns_names": self.dns_names,
+            "ip_addresses": self.ip_addresses,
+            "not_before": rfc3339(self.not_before),
+            "not_after": rfc3339(self.not_after),
+            "fingerprint": self.fingerprint,
+        }
+
+
+def general_names(values: Any) -> GeneralNames:
+    return tuple((_NAME_KINDS.get(type(name).__name__, "other"), str(name.value)) for name in values or ())
+
+
+def attribute_values(name: Any, oid: Any) -> tuple[str, ...]:
+    return tuple(str(attribute.value) for attribute in name.get_attributes_for_oid(oid))
+
+
+def _validity(parsed: Any, end: str) -> float:
+    moment = getattr(parsed, f"{end}_utc", None) or getattr(parsed, end).replace(tzinfo=timezone.utc)
+    return float(moment.timestamp())
+
+
+def _may_sign(usage: Any) -> bool:
+    bits = (
+        "digital_signature",
+        "content_commitment",
+        "key_encipherment",
+        "data_encipherment",
+        "key_agreement",
+        "crl_sign",
+    )
+    return usage is None or bool(usage.key_cert_sign) or not any(getattr(usage, bit) for bit in bits)
+
+
+@functools.lru_cache(maxsize=256)  # a CA is in many files, on every host
+def _build(der: bytes) -> Certificate:
+    parsed = x509.load_der_x509_certificate(der)
+    extensions: dict[str, Any] = {one.oid.dotted_string: one.value for one in parsed.extensions}
+    critical = {one.oid.dotted_string for one in parsed.extensions if one.critical}
+    basic, constraints = extensions.get(_BASIC), extensions.get(_NAME_CONSTRAINTS)
+    alt_names = general_names(extensions.get(_ALT_NAMES))
+    permitted = general_names(constraints and constraints.permitted_subtrees)
+    excluded = general_names(constraints and constraints.excluded_subtrees)
+    unknown = critical - _UNDERSTOOD
+    if any(kind == "other" for kind, _value in permitted + excluded):
+        unknown |= critical & {_NAME_CONSTRAINTS}
+    if all(kind == "other" for kind, _value in alt_names):
+        unknown |= critical & {_ALT_NAMES}
+    defect, public_key = None, parsed.public_key()
+    if parsed.serial_number < 0:
+        defect = "has a negative serial number"
+    elif critical & _NEVER_CRITICAL:
+        defect = "marks a key identifier or authority information as critical"
+    return Certificate(
+        der=der,
+        subject=parsed.subject.rfc4514_string(),
+        issuer=parsed.issuer.rfc4514_string(),
+        raw_subject=parsed.subject.public_bytes(),
+        raw_issuer=parsed.issuer.public_bytes(),
+        common_name=("", *attribute_values(parsed.subject, x509.NameOID.COMMON_NAME))[-1],
+        organizations=attribute_values(parsed.subject, x509.NameOID.ORGANIZATION_NAME),
+        alt_names=alt_names,
+        not_before=_validity(parsed, "not_valid_before"),
+        not_after=_validity(parsed, "not_valid_after"),
+        key_id=keys.key_id(keys.public_der(public_key)),
+        is_version_3=parsed.version == x509.Version.v3,
+        is_ca=basic.ca if basic else None,
+        path_length=basic.path_length if basic else None,
+        may_sign=_may_sign(extensions.get(_KEY_USAGE)),
+        purposes=tuple(
+            _PURPOSE_NAMES.get(oid.dotted_string, oid.dotted_string) for oid in extensions.get(_PURPOSES, ())
+        ),
+        permitted=permitted,
+        excluded=excluded,
+        unknown_critical=tuple(sorted(unknown)),
+        defect=defect,
+        signature_algorithm=parsed.signature_algorithm_oid.dotted_string,
+        rsa_bits=public_key.key_size if isinstance(public_key, rsa.RSAPublicKey) else None,
+        parsed=parsed,
+    )
+
+
+def _elements(der: bytes) -> list[tuple[int, bytes]]:
+    """The tag and content of each DER element in a row; empty if they do not add up."""
+    found: list[tuple[int, bytes]] = []
+    while len(der) >= 2 and len(found) < 4:
+        start = 2 + (der[1] & 0x7F if der[1] & 0x80 else 0)
+        end = start + (int.from_bytes(der[2:start], "big") if der[1] & 0x80 else der[1])
+        if end > len(der):
+            return []
+        found.append((der[0], der[start:end]))
+        der = der[end:]
+    return [] if der else found
+
+
+def _is_shaped_like_a_certificate(der: bytes) -> bool:
+    outer = _elements(der)
+    parts = _elements(outer[0][1]) if len(outer) == 1 else []
+    # A CSR has the same three parts, but only four fields in the first.
+    return [tag for tag, _content in parts] == [0x30, 0x30, 0x03] and not _elements(parts[0][1])
+
+
+def from_der(der: bytes, subject: str) -> Certificate:
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # serial 0 and long CNs, which Go accepts
+            return _build(der)
+    except Exception as failure:  # the library's parse errors share no base class
+        if not _is_shaped_like_a_certificate(der):
+            message = "It is cut short, damaged or not a certificate."
+            raise problem(Code.UNREADABLE, subject, message, "Copy it again, from its source or a backup.") from None
+        message = (
+            f"This host's cryptography library cannot parse it ({type(failure).__name__}). Kubernetes may accept it."
+        )
+        raise Problem(unchecked(Code.UNREADABLE, subject, message, "Try it with kubectl, or reissue it.")) from None
+
+
+def parse_any(candidates: Iterable[bytes]) -> list[Certificate]:
+    """Those that are certificates."""
+    found = []
+    for der in candidates:
+        with suppress(Problem):
+            found.append(from_der(der, ""))
+    return found
+
+
+def _ders(data: bytes, subject: str) -> list[bytes]:
+    if data[:1] == b"\x30" and not pem.labels(data):
+        return [data]
+    found = pem.blocks(data, subject, "CERTIFICATE")
+    if not found:
+        message = f"It should hold a certificate, but {pem.describe(data)}."
+        raise problem(Code.UNREADABLE, subject, message, "Give a certificate, in PEM or DER.")
+    return [der for _label, der in found]
+
+
+def parse(data: bytes, subject: str) -> list[Certificate]:
+    """A certificate and any that follow it."""
+    return [from_der(der, subject) for der in _ders(data, subject)]
+
+
+@dataclass(frozen=True)
+class Bundle:
+    subject: str
+    certificates: tuple[Certificate, ...]
+    unparsed: tuple[bytes, ...] = ()
+    """Certificates beyond our library, any of which might be the missing anchor."""
+
+    @property
+    def pem(self) -> str:
+        return "".join(
+            pem.encode("CERTIFICATE", der) for der in (*(one.der for one in self.certificates), *self.unparsed)
+        )
+
+
+def pem_of(chain: Iterable[Certificate]) -> str:
+    return "".join(one.pem for one in chain)
+
+
+def parse_bundle(data: bytes, subject: str) -> Bundle:
+    certificates, unparsed = [], []
+    for der in _ders(data, subject):
+        try:
+            certificates.append(from_der(der, subject))
+        except Problem:
+            if not _is_shaped_like_a_certificate(der):
+                raise
+            unparsed.append(der)
+    return Bundle(subject, tuple(certificates), tuple(unparsed))

@@ -1,0 +1,164 @@
+"""Makes keys and certificates. Names are reused as parsed, because Go matches an issuer to a subject byte for byte."""
+
+from __future__ import annotations
+
+import ipaddress
+import re
+from contextlib import suppress
+from datetime import datetime, timezone
+from typing import Any, NamedTuple
+
+from .._codes import Code
+from .._findings import problem
+from .._times import rfc3339
+from . import certificates, keys
+from .certificates import Certificate
+from .names import as_ip
+
+with suppress(ImportError):
+    from cryptography import x509
+    from cryptography.hazmat.primitives import hashes, serialization
+    from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
+
+BACKDATING = 300  # as kubeadm and the signer, for clocks that differ
+NODE_PREFIX = "system:node:"
+
+
+class Order(NamedTuple):
+    """A leaf to issue: like `template`, or a kubelet's client certificate."""
+
+    template: Certificate | None
+    lifetime: float
+    more_names: tuple[str, ...] = ()
+    node_name: str = ""
+
+
+def new_key(like: bytes | None = None) -> Any:
+    """Of the type and size of a public key. By default P-256, as a kubelet makes."""
+    model = serialization.load_der_public_key(like) if like else None
+    if isinstance(model, rsa.RSAPublicKey):
+        return rsa.generate_private_key(65537, model.key_size)
+    if isinstance(model, ed25519.Ed25519PublicKey):
+        return ed25519.Ed25519PrivateKey.generate()
+    return ec.generate_private_key(model.curve if isinstance(model, ec.EllipticCurvePublicKey) else ec.SECP256R1())
+
+
+def public_key_of(certificate: Certificate | None) -> bytes | None:
+    return keys.public_der(certificate.parsed.public_key()) if certificate and certificate.parsed else None
+
+
+def private_pem(key: Any) -> bytes:
+    formats = serialization.PrivateFormat
+    form = (
+        formats.PKCS8 if isinstance(key, ed25519.Ed25519PrivateKey) else formats.TraditionalOpenSSL
+    )  # as kubeadm writes
+    return bytes(key.private_bytes(serialization.Encoding.PEM, form, serialization.NoEncryption()))
+
+
+def load_key(data: bytes, subject: str) -> Any:
+    keys.public_part(data, subject)  # says what is wrong with it
+    return serialization.load_der_private_key(keys.private_block(data, subject)[1], None)
+
+
+def _sign(
+    subject: Any, public_key: Any, extensions: list[tuple[Any, bool]], span: tuple[float, float], issuer: Any, key: Any
+) -> Certificate:
+    start, end = (datetime.fromtimestamp(one, timezone.utc) for one in span)
+    builder = x509.CertificateBuilder(issuer, subject, public_key, x509.random_serial_number())
+    builder = builder.not_valid_before(start).not_valid_after(end)
+    for extension, is_critical in extensions:
+        builder = builder.add_extension(extension, is_critical)
+    signed = builder.sign(key, None if isinstance(key, ed25519.Ed25519PrivateKey) else hashes.SHA256())
+    return certificates.from_der(signed.public_bytes(serialization.Encoding.DER), "the new certificate")
+
+
+def _extensions(certificate: Certificate, *left_out: type) -> list[tuple[Any, bool]]:
+    return [(one.value, one.critical) for one in certificate.parsed.extensions if not isinstance(one.value, left_out)]
+
+
+def _authority_identifier(issuer: Certificate) -> list[tuple[Any, bool]]:
+    own = [value for value, _critical in _extensions(issuer) if isinstance(value, x509.SubjectKeyIdentifier)]
+    return [(x509.AuthorityKeyIdentifier(one.digest, None, None), False) for one in own]
+
+
+def _key_usage(*, is_ca: bool) -> Any:
+    return x509.KeyUsage(True, False, False, False, False, is_ca, False, False, False)
+
+
+def _for_node(order: Order) -> tuple[Any, list[tuple[Any, bool]]]:
+    name, template = NODE_PREFIX + order.node_name, order.template
+    if template and (template.common_name, template.organizations) == (name, ("system:nodes",)):
+        subject = template.parsed.subject  # which may be longer than the library will build
+    else:
+        parts = ((x509.NameOID.ORGANIZATION_NAME, "system:nodes"), (x509.NameOID.COMMON_NAME, name))
+        try:
+            subject = x509.Name([x509.NameAttribute(*part) for part in parts])
+        except ValueError:
+            message = "The name is too long for a CN that this host's cryptography library will write."
+            raise problem(Code.MANUAL_REPAIR, order.node_name, message, "Join the node again, with kubeadm.") from None
+    purpose = x509.ExtendedKeyUsage([x509.oid.ExtendedKeyUsageOID.CLIENT_AUTH])
+    return subject, [(_key_usage(is_ca=False), True), (purpose, False), (x509.BasicConstraints(False, None), True)]
+
+
+def _like(template: Certificate, more_names: tuple[str, ...]) -> tuple[Any, list[tuple[Any, bool]]]:
+    kept = [
+        name
+        for value, _critical in _extensions(template)
+        if isinstance(value, x509.SubjectAlternativeName)
+        for name in value
+    ]
+    added = [
+        x509.IPAddress(ipaddress.ip_address(address)) if (address := as_ip(one)) else x509.DNSName(one)
+        for one in more_names
+    ]
+    extensions = _extensions(
+        template, x509.SubjectAlternativeName, x509.SubjectKeyIdentifier, x509.AuthorityKeyIdentifier
+    )
+    return template.parsed.subject, extensions + (
+        [(x509.SubjectAlternativeName(kept + added), False)] if kept + added else []
+    )
+
+
+def issue(order: Order, public_key: bytes, issuer: Certificate, key: Any, now: float) -> Certificate:
+    subject, extensions = (
+        _like(order.template, order.more_names) if order.template and not order.node_name else _for_node(order)
+    )
+    span = (now - BACKDATING, now + order.lifetime)
+    return _sign(
+        subject,
+        serialization.load_der_public_key(public_key),
+        extensions + _authority_identifier(issuer),
+        span,
+        issuer.parsed.subject,
+        key,
+    )
+
+
+def extend(authority: Certificate, key: Any, now: float, lifetime: float) -> Certificate:
+    subject = authority.parsed.subject
+    return _sign(
+        subject, key.public_key(), _extensions(authority), (authority.not_before, now + lifetime), subject, key
+    )
+
+
+def successor(old: Certificate, key: Any, now: float, lifetime: float) -> Certificate:
+    """Its name differs from the old one's, so that a handshake shows which of the two a server has loaded."""
+    name = f"{re.sub(r'@[0-9TZ:-]+$', '', old.common_name)[:40]}@{rfc3339(now)}"
+    others = [one for one in old.parsed.subject if one.oid != x509.NameOID.COMMON_NAME]
+    subject = x509.Name([*others, x509.NameAttribute(x509.NameOID.COMMON_NAME, name)])
+    extensions = [
+        (_key_usage(is_ca=True), True),
+        (x509.BasicConstraints(True, None), True),
+        (x509.SubjectKeyIdentifier.from_public_key(key.public_key()), False),
+        *(one for one in _extensions(old) if isinstance(one[0], x509.NameConstraints)),
+    ]
+    return _sign(subject, key.public_key(), extensions, (now - BACKDATING, now + lifetime), subject, key)
+
+
+def cross_sign(new: Certificate, old: Certificate, old_key: Any) -> Certificate:
+    """Lets a client that knows only the old CA accept what the new one signs."""
+    span, extensions = (
+        (new.not_before, min(old.not_after, new.not_after)),
+        _extensions(new) + _authority_identifier(old),
+    )
+    return _sign(new.parsed.subject, new.parsed.public_key(), extensions, span, old.parsed.subject, old_key)

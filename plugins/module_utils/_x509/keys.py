@@ -1,0 +1,77 @@
+"""Keys, reduced at once to their public identity."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+from contextlib import suppress
+from typing import Any
+
+from .._codes import Code
+from .._findings import Problem, problem, unchecked
+from . import pem
+
+with suppress(ImportError):
+    from cryptography import __version__ as cryptography_version
+    from cryptography import x509
+    from cryptography.exceptions import UnsupportedAlgorithm
+    from cryptography.hazmat.primitives import serialization
+
+PRIVATE_LABELS = ("PRIVATE KEY", "RSA PRIVATE KEY", "EC PRIVATE KEY")
+
+
+def public_der(public_key: Any) -> bytes:
+    return bytes(public_key.public_bytes(serialization.Encoding.DER, serialization.PublicFormat.SubjectPublicKeyInfo))
+
+
+def key_id(der: bytes) -> str:
+    """The `kid` that Kubernetes gives this public key in tokens and in /openid/v1/jwks."""
+    return base64.urlsafe_b64encode(hashlib.sha256(der).digest()).decode().rstrip("=")
+
+
+def private_block(data: bytes, subject: str) -> tuple[str, bytes]:
+    if b"ENCRYPTED" in data:
+        fix = "Decrypt it: Kubernetes components cannot ask for a passphrase."
+        raise problem(Code.UNREADABLE, subject, "The private key is encrypted.", fix)
+    found = pem.blocks(data, subject, *PRIVATE_LABELS)
+    if found:
+        return found[0]
+    if data[:1] == b"\x30" and not pem.labels(data):
+        return PRIVATE_LABELS[0], data
+    raise problem(
+        Code.UNREADABLE, subject, f"It should hold a private key, but {pem.describe(data)}.", "Give the key's file."
+    )
+
+
+def _public_part(label: str, der: bytes, subject: str) -> bytes:
+    try:
+        if label == "CERTIFICATE":
+            return public_der(x509.load_der_x509_certificate(der).public_key())
+        if label not in PRIVATE_LABELS:
+            return public_der(serialization.load_der_public_key(der))
+        # Testing an RSA key's primes takes 50 ms or more, and this key is never used.
+        can_skip = int(cryptography_version.partition(".")[0]) >= 39
+        options: Any = {"unsafe_skip_rsa_key_validation": True} if can_skip else {}
+        return public_der(serialization.load_der_private_key(der, None, **options).public_key())
+    except UnsupportedAlgorithm:
+        message = "This host's cryptography library does not know the key's algorithm."
+        raise Problem(
+            unchecked(Code.UNREADABLE, subject, message, "Check it from a host with a newer library.")
+        ) from None
+    except (ValueError, TypeError):
+        raise problem(
+            Code.UNREADABLE, subject, "The key in it is damaged or encrypted.", "Restore it from a backup."
+        ) from None
+
+
+def public_part(data: bytes, subject: str) -> bytes:
+    """The public half of a private key file."""
+    return _public_part(*private_block(data, subject), subject)
+
+
+def verification_keys(data: bytes, subject: str) -> list[bytes]:
+    """Every public key that an API server takes from a --service-account-key-file."""
+    found = pem.blocks(data, subject, "PUBLIC KEY", "RSA PUBLIC KEY", "CERTIFICATE", *PRIVATE_LABELS)
+    if not found:
+        raise problem(Code.UNREADABLE, subject, f"It should hold public keys, but {pem.describe(data)}.", "Restore it.")
+    return [_public_part(label, der, subject) for label, der in found]

@@ -1,0 +1,118 @@
+"""Sorts what a play's hosts returned into clusters."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from ..module_utils._checks import fleet
+from ..module_utils._codes import Code
+from ..module_utils._findings import Finding, error, problem
+from ..module_utils._model.cluster import ClusterSnapshot
+from ..module_utils._model.codec import Decoder
+from ..module_utils._x509.names import checked_names, parse_endpoint
+from ._play import Variables
+from ._values import as_list
+
+Result = Mapping[str, Any]
+_USUAL_GROUPS = (
+    "control_plane", "controlplane", "kube_control_plane", "kube-master", "masters", "master", "k3s_servers", "rke2_servers", "server",
+)  # fmt: skip
+_COMMAND_NOT_FOUND = 127
+_decode = Decoder()
+
+
+class Membership(NamedTuple):
+    """What the inventory says of a host's cluster."""
+
+    cluster: str = ""
+    endpoint: str = ""
+    control_plane: Sequence[str] = ()
+    extra_names: Sequence[str] = ()
+
+    @classmethod
+    def of(cls, result: Result) -> Membership:
+        given = result.get("membership") or {}
+        lists = (as_list(given.get(key)) for key in ("control_plane", "extra_names"))
+        return cls(str(given.get("cluster") or ""), str(given.get("endpoint") or ""), *lists)
+
+
+def why_unread(host: str, result: Result) -> Finding:
+    if result.get("findings"):
+        return Finding.from_dict(result["findings"][0])
+    if result.get("rc") == _COMMAND_NOT_FOUND:
+        fix = "Install the package python3; the role kubetrust.pki.host_requirements does so."
+        return error(Code.MISSING_LIBRARY, "Python", "The host has no Python where Ansible looks for one.", fix)
+    last_words = str(result.get("module_stderr") or "").strip().rpartition("\n")[2]
+    cause = textwrap.shorten(f"{result.get('msg') or 'It gave no result.'} {last_words}", 400, placeholder=" ...")
+    if result.get("unreachable") or result.get("is_unreachable"):
+        return error(
+            Code.UNREACHABLE, host, f"It could not be read: {cause}", "Bring it back, or take it out of the inventory."
+        )
+    fix = "It needs Python 3.9 and become. Else copy its files, and set cert_preflight_root."
+    return error(Code.UNREADABLE, host, f"The module failed on it: {cause}", fix)
+
+
+def snapshot_of(results: Mapping[str, Result], membership: Membership, warn_days: float = 30) -> ClusterSnapshot:
+    return ClusterSnapshot(
+        hosts={host: _decode(result["snapshot"]) for host, result in results.items() if "snapshot" in result},
+        unread={host: why_unread(host, result) for host, result in results.items() if "snapshot" not in result},
+        control_plane=tuple(membership.control_plane),
+        given_endpoint=parse_endpoint(membership.endpoint, "the endpoint") if membership.endpoint else None,
+        extra_names=tuple(checked_names(membership.extra_names, "extra_names")),
+        warn_days=warn_days,
+        clock_offsets={
+            host: tuple(result["clock_offset"]) for host, result in results.items() if result.get("clock_offset")
+        },
+    )
+
+
+def memberships(batch: Mapping[str, Result], variables: Variables) -> dict[str, Membership]:
+    """Each cluster of the batch, by the word of its first host, with its masters and etcd hosts in and out of the batch."""
+    groups, clusters = variables["groups"], {host: Membership.of(result) for host, result in batch.items()}
+    firsts = {one.cluster: one for one in reversed(clusters.values())}
+    usual = [*next((groups[name] for name in _USUAL_GROUPS if groups.get(name)), ()), *groups.get("etcd", ())]
+
+    def cluster_of(host: str) -> str:
+        if host in clusters:
+            return clusters[host].cluster
+        if host not in variables["hostvars"]:
+            raise problem(
+                Code.INVALID_INPUT, "control_plane", f"{host} is not in the inventory.", "Give inventory hosts."
+            )
+        return str(
+            variables["hostvars"][host].get("kubetrust_cluster") or (next(iter(firsts)) if len(firsts) == 1 else "")
+        )
+
+    return {
+        name: first._replace(
+            control_plane=[
+                str(host) for host in dict.fromkeys(first.control_plane or usual) if cluster_of(host) == name
+            ]
+        )
+        for name, first in sorted(firsts.items())
+    }
+
+
+def outside_batch(batch: Mapping[str, Result], clusters: Mapping[str, Membership]) -> list[str]:
+    return [host for one in clusters.values() for host in one.control_plane if host not in batch]
+
+
+def results_of(membership: Membership, batch: Mapping[str, Result], others: Mapping[str, Result]) -> dict[str, Result]:
+    own = {host: result for host, result in batch.items() if Membership.of(result).cluster == membership.cluster}
+    return {**{host: others[host] for host in membership.control_plane if host in others}, **own}
+
+
+class Cluster(NamedTuple):
+    name: str
+    snapshot: ClusterSnapshot
+    problem: Finding | None = None
+
+
+def split(name: str, snapshot: ClusterSnapshot) -> list[Cluster]:
+    """Hosts with no kubetrust_cluster may still be of several, which are then named for their first masters."""
+    if name or not (groups := fleet.separate_clusters(snapshot)):
+        return [Cluster(name, snapshot)]
+    finding = fleet.several_clusters(groups)
+    return [Cluster(f"({hosts[0]})", fleet.only(snapshot, hosts), finding) for hosts in groups]

@@ -1,0 +1,33 @@
+"""Writes the report in each of its forms."""
+
+from __future__ import annotations
+
+import json
+import os
+from contextlib import suppress
+
+from ...module_utils._io import files
+from . import junit, page, prometheus
+from .report import Report, merged
+
+
+def save(report: Report, folder: str) -> str:
+    """Returns the page's path."""
+    folder = os.path.abspath(os.path.expanduser(folder))
+    with suppress(OSError, ValueError), open(f"{folder}/report.json", "rb") as file:
+        earlier = json.load(file)
+        if isinstance(earlier, dict) and earlier.get("play") == report["play"]:
+            report = merged(earlier, report)
+    try:
+        os.makedirs(folder, exist_ok=True)
+    except OSError as failure:
+        raise files.write_failed(folder, failure) from None
+    forms = {
+        "json": json.dumps(report, indent=1),
+        "html": page.render(report),
+        "junit.xml": junit.render(report),
+        "prom": prometheus.render(report),
+    }
+    for ending, text in forms.items():
+        files.write(f"{folder}/report.{ending}", text.encode(), mode=files.BY_UMASK)
+    return f"{folder}/report.html"

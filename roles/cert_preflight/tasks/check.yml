@@ -1,0 +1,99 @@
+---
+# A host that cannot be read is a finding, so no reading task fails.
+- name: Check this batch and the control plane
+  vars:
+    __kubetrust_is_role: true
+  module_defaults:
+    kubetrust.pki.cluster_pki_info:
+      output: snapshot
+      layout: "{{ cert_preflight_layout }}"
+      live: "{{ cert_preflight_live }}"
+      service_cidr: "{{ cert_preflight_service_cidr | default(omit) }}"
+      cluster_domain: "{{ cert_preflight_cluster_domain | default(omit) }}"
+      request_timeout: "{{ cert_preflight_request_timeout }}"
+    kubetrust.pki._preflight:
+      settings: "{{ __cert_preflight_settings }}"
+  block:
+    - name: Read each host's certificates and kubeconfigs
+      kubetrust.pki.cluster_pki_info:
+        root: "{{ cert_preflight_root }}"
+        kubeconfigs: "{{ cert_preflight_kubeconfigs }}"
+        ca_cert: "{{ cert_preflight_ca_cert | default(omit) }}"
+      vars:
+        __kubetrust_membership:
+          cluster: "{{ kubetrust_cluster | default('') }}"
+          endpoint: "{{ cert_preflight_endpoint }}"
+          control_plane: "{{ cert_preflight_control_plane }}"
+          extra_names: "{{ cert_preflight_extra_names }}"
+      failed_when: false
+      register: __cert_preflight_info
+
+    - name: List the masters outside this batch # noqa: run-once[task]
+      kubetrust.pki._preflight:
+        step: absent_masters
+      run_once: true
+      register: __cert_preflight_absent
+
+    - name: Read those masters too # noqa: run-once[task]
+      kubetrust.pki.cluster_pki_info:
+        root: "{{ hostvars[__cert_preflight_master].cert_preflight_root | default('/') }}"
+      loop: "{{ __cert_preflight_absent.hosts }}"
+      loop_control:
+        loop_var: __cert_preflight_master
+      delegate_to: "{{ __cert_preflight_master }}"
+      run_once: true
+      failed_when: false
+      register: __cert_preflight_others
+
+    - name: Find the shared endpoint and each master's address # noqa: run-once[task]
+      kubetrust.pki._preflight:
+        step: survey
+      run_once: true
+      register: __cert_preflight_survey
+
+    - name: Try each way to the API
+      kubetrust.pki.kubeconfig_verify:
+        paths: "{{ __cert_preflight_info.kubeconfigs_in_use }}"
+        endpoint: "{{ __cert_preflight_route.endpoint }}"
+        backends: "{{ __cert_preflight_route.backends }}"
+        ca_cert: "{{ cert_preflight_ca_cert | default(__cert_preflight_info.cluster_ca) }}"
+        proxy_environment: component
+        request_timeout: "{{ cert_preflight_request_timeout }}"
+      when: __cert_preflight_info.is_live | default(false)
+      failed_when: false
+      register: __cert_preflight_attempts
+
+    - name: Shake hands with etcd, as each client and peer # noqa: run-once[task]
+      kubetrust.pki.cert_san_verify:
+        certificates: "{{ __cert_preflight_handshakes.certificates }}"
+        request_timeout: "{{ cert_preflight_request_timeout }}"
+      loop: "{{ __cert_preflight_survey.handshakes }}"
+      loop_control:
+        loop_var: __cert_preflight_handshakes
+        label: "{{ __cert_preflight_handshakes.host }}"
+      delegate_to: "{{ __cert_preflight_handshakes.host }}"
+      run_once: true
+      failed_when: false
+      register: __cert_preflight_etcd
+
+    - name: Compare the hosts and report # noqa: run-once[task]
+      kubetrust.pki._preflight:
+        step: conclude
+      run_once: true
+      register: __cert_preflight_result
+
+  always:
+    # A later include may leave a host out, and must not take its old results for new.
+    - name: Keep the findings and forget the rest # noqa: run-once[task]
+      ansible.builtin.set_fact:
+        cert_preflight_findings: "{{ __cert_preflight_result.findings | default([]) }}"
+        __cert_preflight_info: {}
+        __cert_preflight_attempts: {}
+      run_once: true
+
+- name: Fail each host that has a fault, or whose control plane has
+  ansible.builtin.fail:
+    msg: "The preflight failed on {{ __cert_preflight_result.failures[inventory_hostname] }}. Causes and fixes are in the summary above."
+  when:
+    - inventory_hostname in __cert_preflight_result.failures
+    - __cert_preflight_only_finds is not defined

@@ -1,0 +1,13 @@
+---
+- name: Take the steps, on masters outside this batch # noqa: run-once[task]
+  kubetrust.pki._pki_host:
+    backup: "{{ __cert_repair_round.common.backup }}"
+    host: "{{ __cert_repair_master }}"
+    steps: "{{ __cert_repair_round.steps[__cert_repair_master] }}"
+  loop: "{{ __cert_repair_round.outside.steps }}"
+  loop_control:
+    loop_var: __cert_repair_master
+  delegate_to: "{{ __cert_repair_master }}"
+  run_once: true
+  failed_when: false
+  register: __cert_repair_taken_outside

@@ -1,0 +1,61 @@
+---
+argument_specs:
+  main:
+    short_description: Replace a cluster's CAs and service-account key with no downtime
+    description:
+      - Include it on every host of a kubeadm or kubespray cluster, with C(become), in a play with the linear strategy and no C(serial).
+        Check mode prints the plan.
+      - Its state is on the hosts, so it can be killed and run again, from any controller.
+      - It sets C(cert_rotate_status). For each authority that has C(phase), C(is_complete), the C(old) and C(new) fingerprints,
+        and C(blockers), which lists what still needs the old one.
+    author: kubetrust.pki maintainers
+    options:
+      cert_rotate_id:
+        description: Names this rotation. The same name resumes it, and does nothing once it is finished.
+        type: str
+        required: true
+      cert_rotate_authorities:
+        description: What to replace.
+        type: list
+        elements: str
+        choices: [cluster, front_proxy, etcd, service_account]
+        required: true
+      cert_rotate_until:
+        description:
+          - V(trust) adds the new authorities to every verifier. V(switch) also signs with them, and reissues every leaf.
+          - V(retire) also takes the old ones out, and cannot be undone.
+          - V(rollback) returns to the old ones, from any point before V(retire).
+        type: str
+        choices: [trust, switch, retire, rollback]
+        default: switch
+      cert_rotate_keep_key:
+        description: Only extend the CAs' life. That reissues no leaf, has one phase, C(extend), and leaves the service-account key alone.
+        type: bool
+        default: false
+      cert_rotate_days:
+        description: The new CAs' life.
+        type: int
+        default: 3650
+      cert_rotate_restart_pods:
+        description:
+          - Lets V(retire) evict pods that still hold an old token or only the old CA, one at a time and within their disruption budgets.
+          - A pod with no controller is never evicted.
+        type: bool
+        default: false
+      cert_rotate_endpoint:
+        description: See O(kubetrust.pki.cert_preflight#role:main:cert_preflight_endpoint).
+        type: str
+        default: ""
+      cert_rotate_control_plane:
+        description: See O(kubetrust.pki.cert_preflight#role:main:cert_preflight_control_plane).
+        type: list
+        elements: str
+        default: []
+      cert_rotate_restart_tasks:
+        description: See O(kubetrust.pki.cert_repair#role:main:cert_repair_restart_tasks). Without it, the role restarts components itself.
+        type: str
+        default: ""
+      cert_rotate_wait_timeout:
+        description: See O(kubetrust.pki.cert_repair#role:main:cert_repair_wait_timeout).
+        type: float
+        default: 120

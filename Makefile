@@ -5,17 +5,18 @@ BIN := $(CURDIR)/.venv/bin
 READY := .venv/.ready
 LAB := $(BIN)/python -m lab
 # The longest first, so that none is left running alone.
-WITHOUT_PODS := approval faults trust sanity versions lint loopback unit
+WITHOUT_PODS := repair approval trust faults snapshots sanity versions lint loopback unit
 WITHOUT_LAB := sanity lint unit
-WITH_PODS := lifecycle links repair rotate
-LAB_SUITES := $(filter-out $(WITHOUT_LAB) lifecycle,$(WITHOUT_PODS) $(WITH_PODS))
+WITH_PODS := lifecycle links recovery rotate
+LAB_SUITES := $(filter-out $(WITHOUT_LAB) snapshots lifecycle,$(WITHOUT_PODS) $(WITH_PODS))
+SOME := $(if $(ONLY),-k '$(ONLY)')
 export PYTHONWARNINGS := ignore:DSA is deprecated
 # pip compiles nothing, so Python must keep what it compiles on first use.
 unexport PYTHONDONTWRITEBYTECODE
 export PATH := $(BIN):$(PATH)
 export ANSIBLE_COLLECTIONS_PATH := $(CURDIR)/build/collections
 
-.PHONY: test unit lint sanity demo bench matrix lifecycle $(LAB_SUITES)
+.PHONY: test unit snapshots docs lint sanity demo bench matrix lifecycle $(LAB_SUITES)
 
 # Each suite has a lab of its own. Two cores carry several without pods, or one with.
 test: $(READY)
@@ -29,11 +30,11 @@ $(READY): requirements.txt requirements-dev.txt
 	$(BIN)/pip install --quiet --no-compile -r requirements-dev.txt
 	touch $@
 
-unit: $(READY)
-	pytest -q tests/unit
+unit snapshots: $(READY)
+	pytest -q tests/$@ $(SOME)
 
 $(LAB_SUITES): $(READY)
-	$(LAB) run pytest -q tests/$@ $(if $(ONLY),-k '$(ONLY)') </dev/null
+	$(LAB) run pytest -q tests/$@ $(SOME) </dev/null
 
 lifecycle: $(READY)
 	pytest -q tests/lifecycle/test_seal.py </dev/null
@@ -44,7 +45,11 @@ lint: $(READY)
 	ruff check .
 	ruff format --check --quiet .
 	mypy -p ansible_collections.kubetrust.pki.plugins -p lab -p bench
+	PYTHONPATH=build/collections lint-imports --no-cache
 	ansible-lint roles playbooks docs/examples galaxy.yml meta </dev/null
+
+docs: $(READY)
+	PYTHONPATH=build/collections python -m lab.findings_page
 
 # On what users get: the built package, installed outside the checkout.
 sanity: $(READY)

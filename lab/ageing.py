@@ -6,7 +6,9 @@ import base64
 import datetime
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Union
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes
@@ -17,38 +19,55 @@ from lab.site import PKI
 
 EXPIRED, EXPIRING = (-366.0, -1.0), (-360.0, 5.0)
 _PEM = re.compile(r"-----BEGIN CERTIFICATE-----.*?-----END CERTIFICATE-----\n", re.DOTALL)
-_EMBEDDED = re.compile(r"(?<=client-certificate-data: )\S+")
+_EMBEDDED = re.compile(r'(client-certificate-data"?: "?)([\w+/=]+)')
+Dates = tuple[Union[float, datetime.datetime], float]
 
 
-def _redated(text: str, holder: Host, days: tuple[float, float]) -> str:
+def _redated(text: str, authorities: Sequence[pki.Pair], days: Dates) -> str:
     old, now = x509.load_pem_x509_certificate(text.encode()), datetime.datetime.now(datetime.timezone.utc)
-    authorities = (pki.Pair.load(path) for path in holder.path(PKI).rglob("*ca.crt"))
     issuer = next(one for one in authorities if one.certificate.subject == old.issuer)
-    start, end = (now + datetime.timedelta(one) for one in days)
+    start, end = (one if isinstance(one, datetime.datetime) else now + datetime.timedelta(one) for one in days)
     builder = x509.CertificateBuilder(
         old.issuer, old.subject, old.public_key(), x509.random_serial_number(), start, end, list(old.extensions)
     )
     return builder.sign(issuer.key, hashes.SHA256()).public_bytes(pki.PEM).decode()
 
 
-def _file(host: Host, path: str) -> Path:
+def redate(file: Path, authorities: Sequence[pki.Pair], days: Dates) -> None:
+    """`days` are its start and end, from now."""
+
+    def in_pem(text: str) -> str:
+        return _PEM.sub(lambda found: _redated(found[0], authorities, days), text, count=1)
+
+    text = _EMBEDDED.sub(
+        lambda found: found[1] + pki.b64(in_pem(base64.b64decode(found[2]).decode())), file.read_text()
+    )
+    file.write_text(in_pem(text))
+
+
+def authorities_of(master: Host) -> list[pki.Pair]:
+    return [pki.Pair.load(path) for path in master.path(PKI).rglob("*ca.crt")]
+
+
+def real_file(host: Host, path: str) -> Path:
     file = host.path(path)
     return host.path(os.path.join(os.path.dirname(path), os.readlink(file))) if file.is_symlink() else file
 
 
-def age(host: Host, path: str, days: tuple[float, float] = EXPIRED, *, master: Host | None = None) -> None:
-    """`days` are its start and end, from now. `master` holds the CA's key, if `host` does not."""
-    file = _file(host, path)
-
-    def redate(text: str) -> str:
-        return _PEM.sub(lambda found: _redated(found[0], master or host, days), text, count=1)
-
-    text = _EMBEDDED.sub(lambda found: pki.b64(redate(base64.b64decode(found[0]).decode())), file.read_text())
-    file.write_text(redate(text))
+def age(host: Host, *paths: str, days: Dates = EXPIRED, master: Host | None = None) -> None:
+    """`master` holds the CAs' keys, if `host` does not."""
+    authorities = authorities_of(master or host)
+    for path in paths:
+        redate(real_file(host, path), authorities, days)
 
 
-def leaves_of(host: Host) -> list[str]:
-    """Every file that holds a leaf certificate."""
-    patterns = ("etc/kubernetes/pki/**/*.crt", "etc/kubernetes/*.conf", "var/lib/kubelet/pki/*-current.pem")
-    files = (f"/{file.relative_to(host.folder)}" for pattern in patterns for file in host.folder.glob(pattern))
-    return [path for path in files if not path.endswith(("ca.crt", "kubelet.conf"))]
+def leaves_below(root: Path) -> list[str]:
+    """Every file of a host that holds a leaf certificate."""
+    patterns = (
+        "etc/kubernetes/**/*.crt",
+        "etc/kubernetes/*.conf",
+        "etc/ssl/etcd/ssl/*-*.pem",
+        "var/lib/kubelet/pki/*-current.pem",
+    )
+    files = (f"/{file.relative_to(root)}" for pattern in patterns for file in root.glob(pattern))
+    return [path for path in files if not path.endswith(("ca.crt", "kubelet.conf", "-key.pem"))]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import shutil
 import ssl
 from collections.abc import Iterator, Sequence
@@ -13,10 +14,10 @@ import yaml
 from cryptography import x509
 from cryptography.hazmat.primitives.asymmetric import rsa
 
-from lab import pki
+from lab import ageing, pki
 from lab.cluster import Cluster
 from lab.host import Host, wait_for
-from lab.site import PKI
+from lab.site import PKI, Site
 
 
 @contextlib.contextmanager
@@ -93,6 +94,12 @@ def reissue(
     path.write_text(new.pem)
 
 
+def from_another_ca(host: Host, path: str, master: Host | None = None) -> None:
+    """Keeps all else about the certificate, its issuer's name too."""
+    impostors = [pki.Pair(one.certificate, pki.new_key()) for one in ageing.authorities_of(master or host)]
+    ageing.redate(ageing.real_file(host, path), impostors, (-1, 365))
+
+
 def wait_until_served(master: Host) -> None:
     stored = master.path(f"{PKI}/apiserver.crt").read_text()
     wait_for(
@@ -100,37 +107,57 @@ def wait_until_served(master: Host) -> None:
     )
 
 
-def expired_client(cluster: Cluster, name: str, *organizations: str) -> dict[str, str]:
+def expired_client(cluster: Site[Any], name: str, *organizations: str) -> dict[str, str]:
     return pki.issue(
         name, authority(cluster.masters[0]), organizations=organizations, purposes=[pki.CLIENT], days=(-366, -1)
     ).as_user
 
 
-def files_of(cluster: Cluster) -> dict[Path, bytes]:
+_FOLDERS = ("/etc/kubernetes", "/var/lib/kubelet/pki", "/root/.kube")
+Files = dict[Path, tuple["bytes | str", int]]
+
+
+def stored_on(host: Host) -> Files:
+    """The content or link target of each, and when it was written."""
+    paths = [path for folder in _FOLDERS for path in host.path(folder).rglob("*") if not path.is_dir()]
     return {
-        path: path.read_bytes()
-        for host in cluster.hosts.values()
-        for path in host.path("/etc/kubernetes").rglob("*")
-        if path.is_file()
+        path: (os.readlink(path) if path.is_symlink() else path.read_bytes(), path.lstat().st_mtime_ns)
+        for path in paths
     }
+
+
+def put_back(before: Files, after: Files) -> None:
+    for path in after.keys() - before.keys():
+        path.unlink()
+    for path, (content, written) in before.items() - after.items():
+        if isinstance(content, str):
+            path.unlink(missing_ok=True)
+            path.symlink_to(content)
+        else:
+            path.write_bytes(content)
+        os.utime(path, ns=(written, written), follow_symlinks=False)
+
+
+def files_of(cluster: Site[Any]) -> dict[Path, bytes | str]:
+    return {path: content for host in cluster.hosts.values() for path, (content, _time) in stored_on(host).items()}
 
 
 @contextlib.contextmanager
 def undone_afterwards(cluster: Cluster) -> Iterator[None]:
-    before = files_of(cluster)
+    def processes(host: Host) -> dict[str, str]:
+        return {path.stem: path.read_text() for path in host.path("/run/units").glob("kube*.pid")}
+
+    before = {host: (stored_on(host), processes(host)) for host in cluster.hosts.values()}
     try:
         yield
     finally:
-        after = files_of(cluster)
-        for path in after.keys() - before.keys():
-            path.unlink()
-        changed = [path for path in before if before[path] != after.get(path)]
-        for path in changed:
-            path.write_bytes(before[path])
-        for master in cluster.masters:
-            shutil.rmtree(master.path("/var/lib/kubetrust-pki"), ignore_errors=True)
-            if master.path(f"{PKI}/sa.pub") in changed or not master.is_running("kube-apiserver"):
-                master.systemctl("restart", "kube-apiserver")
+        for host, (files, running) in before.items():
+            after = stored_on(host)
+            put_back(files, after)
+            shutil.rmtree(host.path("/var/lib/kubetrust-pki"), ignore_errors=True)
+            for unit, pid in running.items():  # one that was restarted may have loaded what the test wrote
+                if not host.is_running(unit) or (after != files and processes(host).get(unit) != pid):
+                    host.systemctl("restart", unit)
         for master in cluster.masters:
             cluster.wait_for_apiserver(master)
             wait_until_served(master)

@@ -40,16 +40,18 @@ def environment() -> dict[str, str]:
     }
 
 
-def inventory(cluster: Site[Any], *, down: tuple[str, ...] = (), suffix: str = "") -> Path:
-    """`down` hosts are unreachable; `suffix` makes inventory names differ from node names."""
+def inventory(cluster: Site[Any], *, down: tuple[str, ...] = (), suffix: str = "", **own: dict[str, Any]) -> Path:
+    """`down` hosts are unreachable, `suffix` makes inventory names differ from node names, and `own` are hosts' variables."""
     shared = {"ansible_python_interpreter": cluster.host_python, "ansible_remote_tmp": "/tmp/ansible"}
-    cut_off = {"lab_enter": "", "ansible_port": 9}
+    own |= {name: {"lab_enter": "", "ansible_port": 9} for name in down}
 
     def group(hosts: list[Any]) -> dict[str, Any]:
-        own = {host.name: cluster.connection(host) | (cut_off if host.name in down else {}) for host in hosts}
-        return {"hosts": {name + suffix: variables | shared for name, variables in own.items()}}
+        wanted = (host for host in hosts if host.name not in cluster.spare)
+        return {
+            "hosts": {host.name + suffix: cluster.connection(host) | shared | own.get(host.name, {}) for host in wanted}
+        }
 
-    path = cluster.folder / f"inventory{suffix}{'-'.join(down)}.json"
+    path = cluster.folder / f"inventory{suffix}{'-'.join(own)}.json"
     path.write_text(json.dumps({"control_plane": group(cluster.masters), "workers": group(cluster.workers)}))
     return path
 
@@ -82,4 +84,5 @@ def start_playbook(
         text=True,
         env=os.environ | environment() | (env or {}),
         cwd=hosts.parent,
+        start_new_session=True,
     )

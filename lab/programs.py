@@ -58,6 +58,10 @@ def kubernetes(version: str = KUBERNETES) -> Path:
     return conda_prefix(f"kubernetes-{version}", f"kubernetes-server=={version}", f"kubernetes-client=={version}", ETCD)
 
 
+def promtool() -> Path:
+    return conda_prefix("prometheus", "prometheus==2.34.0") / "promtool"
+
+
 def openssh() -> Path:
     """Debian's package would start a server on the real machine."""
     return conda_prefix("openssh", OPENSSH)
@@ -80,6 +84,7 @@ def install_debian_packages(packages: dict[str, str]) -> None:
 
 def install(*, with_pods: bool) -> None:
     install_debian_packages(DEBIAN_PACKAGES | (FOR_PODS if with_pods else {}))
+    promtool()
     if with_pods:
         openssh()
     for version in {KUBERNETES, PREVIOUS}:

@@ -28,6 +28,8 @@ class Site(Generic[H]):
     """Use as a context manager, inside the seal."""
 
     health_check = "check inter 300ms rise 1"
+    spare: tuple[str, ...] = ()
+    """Hosts that are kept out of the inventory."""
 
     def __init__(self, name: str, kind: type[H], *, masters: int, workers: int, version: str) -> None:
         seal.require_sealed()

@@ -4,21 +4,22 @@ import importlib
 import os
 import sys
 
-from ansible_collections.kubetrust.pki.plugins.module_utils._audit import host
-from ansible_collections.kubetrust.pki.plugins.module_utils._findings import Problem
-from ansible_collections.kubetrust.pki.plugins.module_utils._kubeconfig import loopback, verify
-from ansible_collections.kubetrust.pki.plugins.module_utils._pki import verify as certificate
+from ansible_collections.kubetrust.pki.plugins.module_utils import _edge
+from ansible_collections.kubetrust.pki.plugins.module_utils._workflows.cert_san_verify import cert_san_verify
+from ansible_collections.kubetrust.pki.plugins.module_utils._workflows.cluster_pki_info import cluster_pki_info
+from ansible_collections.kubetrust.pki.plugins.module_utils._workflows.kubeconfig_loopback import kubeconfig_loopback
+from ansible_collections.kubetrust.pki.plugins.module_utils._workflows.kubeconfig_verify import kubeconfig_verify
 
 from lab import pki
 from lab.modules import ModuleRun
 
 _CORES = {
-    "cert_san_verify": certificate.verify,
-    "kubeconfig_verify": verify.verify,
-    "kubeconfig_loopback": lambda options: loopback.loopback(
-        options, lambda _path: False, check_mode=False, wants_diff=True
+    "cert_san_verify": lambda options: cert_san_verify([options], is_list=False),
+    "kubeconfig_verify": kubeconfig_verify,
+    "kubeconfig_loopback": lambda options: kubeconfig_loopback(
+        [options], lambda _options, _path: False, wants_diff=True
     ),
-    "cluster_pki_info": lambda options: host.audit(host.from_options(options)),
+    "cluster_pki_info": cluster_pki_info,
 }
 
 
@@ -28,11 +29,8 @@ def call(name, **options):
         return {key: value for key, value in result.items() if key not in ("invocation", "warnings", "msg", "failed")}
     arguments = importlib.import_module(f"ansible_collections.kubetrust.pki.plugins.modules.{name}").ARGUMENTS
     given = {key: str(value) if hasattr(value, "parts") else value for key, value in options.items()}
-    try:
-        values, findings = _CORES[name]({key: spec.get("default") for key, spec in arguments.items()} | given)
-    except Problem as failure:
-        values, findings = {}, [failure.finding]
-    return {"changed": False, **values, "findings": [finding.as_dict() for finding in findings]}
+    full = {key: spec.get("default") for key, spec in arguments.items()} | given
+    return _edge.result_of(full, lambda: _CORES[name](full))[0]
 
 
 def kubeconfig(server, authority, user, **cluster):

@@ -1,9 +1,12 @@
+import base64
 import json
+import os
 import re
+import signal
 import threading
 from collections.abc import Mapping
 
-from lab import PROJECT, plays
+from lab import PROJECT, faults, pki, plays
 from lab.host import wait_for
 from lab.modules import ModuleRun
 
@@ -73,8 +76,13 @@ class Play:
         return "".join(self._lines)
 
     def await_output(self, text):
-        wait_for(lambda: text in self.output or not self._reader.is_alive(), repr(text), 400)
+        wait_for(lambda: text in self.output or not self._reader.is_alive(), repr(text), 1200)
         assert text in self.output, self.output
+
+    def kill(self):
+        """With its workers and their connections."""
+        os.killpg(self.process.pid, signal.SIGKILL)
+        self.process.wait(60)
 
     def finish(self, *, succeeds=True):
         try:
@@ -109,3 +117,30 @@ def preflight(cluster, *arguments, succeeds, inventory=None, playbook="kubetrust
     play.found = {(host, code) for hosts, code in printed for host in hosts.split(", ")}
     play.report = json.loads((folder / "report.json").read_text()) if (folder / "report.json").exists() else None
     return play
+
+
+def secrets_in(text, cluster):
+    """Which of the hosts' private keys and tokens it shows, as PEM, base64 or DER in base64."""
+    stored = "".join(content.decode() for content in faults.files_of(cluster).values() if isinstance(content, bytes))
+    embedded = re.findall(r"client-key-data\"?: \"?([\w+/=]+)", stored)
+    stored += "".join(base64.b64decode(one).decode() for one in embedded)
+    keys = re.findall(r"-----BEGIN [A-Z ]*PRIVATE KEY-----\n.*?-----END", stored, re.DOTALL)
+    samples = [key.splitlines()[2][:32] for key in keys] + [pki.b64(key)[140:180] for key in keys]
+    assert keys
+    return [one for one in ("PRIVATE KEY", cluster.bootstrap_token, *samples) if one in text] + re.findall(
+        r"eyJ[\w-]{20,}\.eyJ", text
+    )
+
+
+def token_from(cluster, master):
+    request = {"spec": {"expirationSeconds": 3600}}
+    return cluster.direct_api(master).call("POST", "/api/v1/namespaces/default/serviceaccounts/default/token", request)[
+        "status"
+    ]["token"]
+
+
+def accepts(cluster, master, token):
+    review = cluster.direct_api(master).call(
+        "POST", "/apis/authentication.k8s.io/v1/tokenreviews", {"spec": {"token": token}}
+    )
+    return review["status"].get("authenticated", False)

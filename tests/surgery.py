@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ansible_collections.kubetrust.pki.plugins.module_utils._pki import pem
+from ansible_collections.kubetrust.pki.plugins.module_utils._x509 import pem
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import padding
 

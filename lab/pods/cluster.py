@@ -84,6 +84,7 @@ class PodsCluster(Site[SystemdHost]):
         self._kubeadm(host, ["join"], {"kind": "JoinConfiguration", "discovery": {"bootstrapToken": token}} | as_master)
 
     def install(self, *, leaving_out: tuple[str, ...] = ()) -> PodsCluster:
+        self.spare = leaving_out
         self._init(self.masters[0])
         self.fetch_admin_kubeconfig()
         with ThreadPoolExecutor() as pool:
@@ -91,8 +92,11 @@ class PodsCluster(Site[SystemdHost]):
             for host in self.masters[1:]:  # etcd takes one learner at a time
                 self.join(host)
             list(workers)
-        wait_for(self._approve_and_look, "every node to work", 180)
+        self.approve_by_hand()
         return self
+
+    def approve_by_hand(self) -> None:
+        wait_for(self._approve_and_look, "every node to work", 180)
 
     def _approve_and_look(self) -> bool:
         if pending := [name for name, state in self.csr_states().items() if state == "Pending"]:

@@ -17,7 +17,7 @@ from ..module_utils._codes import Code
 from ..module_utils._findings import ERROR, Finding, error, failure_message, printable, problem, quoted
 from ..module_utils._layouts.kubeadm import ADMIN_CONF
 from ..module_utils._model import cluster, codec, records, steps, work
-from ..module_utils._procedures import state, wording
+from ..module_utils._procedures import planning, state, wording
 from ..module_utils._procedures.rotation import Rotate
 from ..module_utils._procedures.state import Round, State
 from ..module_utils._x509 import issuing
@@ -29,6 +29,16 @@ from ..plugin_utils._values import plain
 
 _decode = codec.Decoder(cluster, cluster_run, issuing, records, state, steps, work)
 _PAUSE_SECONDS = 3
+_UNSEEN = (
+    steps.Restart,
+    steps.MakeKey,
+    steps.Sign,
+    steps.Seal,
+    steps.MakeSuccessor,
+    steps.MakeTokenKey,
+    steps.DeleteUploadedKeys,
+)
+"""Steps whose effect the next round does not depend on seeing."""
 _ROUNDS_AT_A_TIME = 8
 """Ansible has no while loop. The role includes this many rounds, and then itself, so its nesting stays shallow."""
 
@@ -107,8 +117,7 @@ class ActionModule(_play.ControllerAction):
             for host, result in _play.registered(self.variables, "__cert_repair_rescued").items():
                 if host in own and result["round"] == f"{asked['common']['run']} {asked['number']}":
                     findings[host] = _task_failure(result, "its restart tasks" if host in asked["restarts"] else host)
-        if not run.is_over:
-            run.take_in(outputs, findings)
+        run.take_in(outputs, findings)
         seen = self._results("__cert_repair_seen", [one for one in asked["observe"] if one in run.state.work])
         run.see(
             _clusters.snapshot_of(seen, Membership()),
@@ -136,14 +145,8 @@ class ActionModule(_play.ControllerAction):
                     {"path": one.location.path, "server": one.server and one.server.url, "verify": one.verify}
                     for one in edits
                 ]
-        # Only a change to files or processes needs a new look, and only the control plane bears on other hosts.
         is_blind = run.is_over or (
-            planned.steps
-            and all(
-                isinstance(step, (steps.Restart, steps.Sign, steps.Seal))
-                for own in planned.steps.values()
-                for step in own
-            )
+            planned.steps and all(isinstance(step, _UNSEEN) for own in planned.steps.values() for step in own)
         )
         watched = (
             host
@@ -158,11 +161,15 @@ class ActionModule(_play.ControllerAction):
         for run in clusters:
             goal = goals.goal_of(self.settings, run.name)
             run.current = run.next_round(goal, partial(self._say, run), check_mode=self._task.check_mode)
+            if run.current and not self.settings["restart_tasks"]:
+                run.current = planning.with_its_sequel(run.state, run.current)
             is_approval = run.current and any(isinstance(own[0], steps.Approve) for own in run.current.steps.values())
             if is_approval and asked["approvals"]:
                 run.current = None  # csr_approve serves one cluster at a time
             if run.current:
-                run.rounds_left = run.rounds_left and run.rounds_left - bool(run.current.steps)
+                run.rounds_left = run.rounds_left and max(
+                    0, run.rounds_left - max(map(len, run.current.steps.values()), default=0)
+                )
                 self._assign(run, run.current, asked)
                 for line in wording.lines(run.current):
                     self._say(run, line)

@@ -3,6 +3,7 @@
 from lab import plays, programs
 from lab.pods import workloads
 from lab.pods.cluster import PodsCluster
+from lab.pods.settings import PATCHES
 from tests.helpers import EXAMPLES, Play, preflight
 
 NODES = ["m1", "m2", "m3", "w1"]
@@ -19,6 +20,8 @@ def assert_sound(cluster, version):
 def test_install_upgrade_and_reboot():
     with PodsCluster("lifecycle", version=programs.PREVIOUS) as cluster:
         inventory = plays.inventory(cluster)
+        for master in cluster.masters:  # a stopped API server would linger for 30 s, each time
+            master.write(f"{PATCHES}/kube-apiserver.json", '{"spec": {"terminationGracePeriodSeconds": 3}}')
         Play(EXAMPLES / "install.yml", inventory).finish()
         cluster.fetch_admin_kubeconfig()
         assert_sound(cluster, programs.PREVIOUS)

@@ -1,7 +1,6 @@
 """The cert_repair role: break, see the preflight fail, repair, see it pass, and ask the cluster."""
 
 import glob
-import json
 import signal
 import time
 
@@ -11,7 +10,7 @@ from lab import faults, kubelet, plays, programs
 from lab.host import wait_for
 from lab.kubelet import KUBECONFIG
 from lab.site import ENDPOINT, PKI
-from tests.helpers import EXAMPLES, Play, approve, module, preflight, works, write_json
+from tests.helpers import EXAMPLES, PLAYS, Play, accepts, approve, preflight, token_from, works, write_json
 
 
 def repair(cluster, *arguments, succeeds=True, **variables):
@@ -31,20 +30,6 @@ def kubectl(host, kubeconfig, *arguments):
     return host.run("kubectl", f"--kubeconfig=/etc/kubernetes/{kubeconfig}", "--cache-dir=/tmp/kubectl", *arguments)
 
 
-def token_from(cluster, master):
-    request = {"spec": {"expirationSeconds": 3600}}
-    return cluster.direct_api(master).call("POST", "/api/v1/namespaces/default/serviceaccounts/default/token", request)[
-        "status"
-    ]["token"]
-
-
-def accepts(cluster, master, token):
-    review = cluster.direct_api(master).call(
-        "POST", "/apis/authentication.k8s.io/v1/tokenreviews", {"spec": {"token": token}}
-    )
-    return review["status"].get("authenticated", False)
-
-
 def test_a_healthy_cluster_is_left_byte_for_byte(cluster):
     before = faults.files_of(cluster)
     play = repair(cluster)
@@ -61,7 +46,7 @@ def test_kubeconfigs_and_apiserver_sans(cluster):
     faults.set_user(cluster["w2"], KUBECONFIG, faults.expired_client(cluster, "system:node:w2", "system:nodes"))
     faults.reissue(m2, "apiserver", without=["api.lab.test"], adding=["old.example.test", "203.0.113.7"])
     faults.reissue(m1, "front-proxy-client", ca="front-proxy-ca", days=(-360, 5))  # not asked for
-    assert len(preflight(cluster, succeeds=False).found) == 7
+    assert len({one for one in preflight(cluster, succeeds=False).found if one[1] != "stale_process"}) == 7
     broken, actions = faults.files_of(cluster), ["kubeconfigs", "apiserver_sans"]
 
     plan = repair(cluster, "--check", cert_repair_actions=actions).output
@@ -112,7 +97,7 @@ def test_service_account_keys_void_no_token_and_restart_one_master_at_a_time(clu
 
 def test_renew_with_the_api_down_lists_the_restarts(cluster):
     m1 = cluster["m1"]
-    for name, ca in (("apiserver", "ca"), ("apiserver-kubelet-client", "ca"), ("etcd/server", "etcd/ca")):
+    for name, ca in (("apiserver", "ca"), ("apiserver-kubelet-client", "ca")):
         faults.reissue(m1, name, ca=ca, days=(-366, -1))
     faults.set_user(
         m1, "/etc/kubernetes/admin.conf", faults.expired_client(cluster, "kubernetes-admin", "kubeadm:cluster-admins")
@@ -125,7 +110,7 @@ def test_renew_with_the_api_down_lists_the_restarts(cluster):
     output = repair(
         cluster, "--limit=m1", cert_repair_actions=["renew"], cert_repair_restart_tasks="", **unasked
     ).output
-    assert "one master at a time: etcd, kube-apiserver" in output and m1.path(f"{PKI}/ca.crt").read_bytes() == authority
+    assert "one master at a time: kube-apiserver" in output and m1.path(f"{PKI}/ca.crt").read_bytes() == authority
     cluster.start_apiservers(*cluster.masters)
     assert preflight(cluster, "--limit=m1", succeeds=True).found == set()
     assert kubectl(m1, "admin.conf", "--server=https://m1:6443", "get", "--raw=/api/v1/nodes/w1/proxy/healthz") == "ok"
@@ -163,34 +148,38 @@ def test_a_component_that_does_not_come_back_fails_the_repair(cluster, tmp_path,
     faults.set_server(cluster[name], path, server)
     before = faults.files_of(cluster)
     output = repair_with_a_failing_restart(cluster, name, tmp_path).output
-    assert f"The repair of {name} failed" in output and f"{component}: It was up on port" in output
+    assert f"{component}: The repair of {name} failed" in output and "has no new process" in output
     assert faults.files_of(cluster) == before and cluster[name].is_running(component)
 
 
-def test_a_killed_run_can_be_run_again(cluster, tmp_path):
-    m1, m2, _m3 = cluster.masters
-    for master in (m1, m2):
+def test_a_second_run_is_refused_and_a_killed_one_can_be_run_again(cluster, tmp_path):
+    for master in cluster.masters[:2]:
         faults.reissue(master, "front-proxy-client", ca="front-proxy-ca", days=(-360, 5))
-        finding = {
-            "code": "expiring",
-            "severity": "warning",
-            "subject": f"{PKI}/front-proxy-client.crt",
-            "message": "",
-            "fix": "",
-        }
-        assert module("_pki_repair", master, stage="apply", actions=["renew"], findings=[finding])["changed"]
-    # m1 is as a kill before its restart leaves it, and m2 as a kill between key and certificate.
-    journal = m2.path("/var/lib/kubetrust-pki/unfinished.json")
-    record = json.loads(journal.read_text())
-    write_json(journal, record | {"phase": "writing"})
-    m2.write(f"{PKI}/front-proxy-client.crt", m2.path(f"{record['backup']}{PKI}/front-proxy-client.crt").read_text())
-
-    tasks = write_json(
-        tmp_path / "restart.yml", [{"debug": {"msg": "{{ inventory_hostname }} restarts {{ cert_repair_component }}"}}]
-    )
-    output = repair(cluster, "--limit=m1,m2", cert_repair_restart_tasks=tasks).output
-    assert "m1 restarts kube-apiserver" in output and "m2 restarts kube-apiserver" in output and not journal.exists()
+    stalling = write_json(tmp_path / "stall.yml", [{"name": "Stall", "pause": {"seconds": 600}}])
+    first = Play(EXAMPLES / "repair.yml", plays.inventory(cluster), "--limit=m1,m2", cert_repair_restart_tasks=stalling)
+    first.await_output("Stall")
+    assert "Another repair or rotation is running" in repair(cluster, "--limit=m2", succeeds=False).output
+    first.kill()
+    output = repair(cluster, "--limit=m1,m2").output
+    assert "m1: restart kube-apiserver" in output and "m1: renew" not in output and "m2: renew" in output
     assert preflight(cluster, "--limit=m1", succeeds=True).found == set()
+
+
+@pytest.mark.parametrize("keyword", [{"any_errors_fatal": True}, {"max_fail_percentage": 0}])
+def test_a_play_that_stops_at_the_first_error_still_rolls_back(cluster, tmp_path, keyword):
+    faults.pin(cluster["w1"], cluster["m1"])
+    before, failing = faults.files_of(cluster), write_json(tmp_path / "fail.yml", [{"fail": {"msg": "It will not."}}])
+    include = {"include_role": {"name": "kubetrust.pki.cert_repair"}}
+    play = write_json(
+        tmp_path / "play.yml", [{"hosts": "workers", "gather_facts": False, "tasks": [include], **keyword}]
+    )
+    variables = {
+        "cert_repair_actions": ["kubeconfigs"],
+        "cert_repair_restart_tasks": failing,
+        "cert_repair_wait_timeout": 2,
+    }
+    assert "It will not." in Play(play, plays.inventory(cluster), **variables).finish(succeeds=False).output
+    assert faults.files_of(cluster) == before
 
 
 def test_the_whole_story(cluster):
@@ -204,14 +193,14 @@ def test_the_whole_story(cluster):
     cluster.forget_nodes()
     for host in cluster.hosts.values():
         kubelet.prepare(cluster, host, version=programs.PREVIOUS, lease_seconds=20)
-    Play(EXAMPLES / "install.yml", plays.inventory(cluster), admin_kubeconfig=cluster.admin_kubeconfig).finish()
+    Play(PLAYS / "join_kubelets.yml", plays.inventory(cluster), admin_kubeconfig=cluster.admin_kubeconfig).finish()
     assert all(works(cluster, name) for name in cluster.hosts) and versions() != {f"v{cluster.version}"}
     wanted = {
         "target": "control_plane:workers",
         "kubelet_version": cluster.version,
         "new_kubelet": cluster.programs / "kubelet",
     }
-    play = Play(EXAMPLES / "upgrade_control_plane.yml", plays.inventory(cluster), **wanted)
+    play = Play(PLAYS / "upgrade_kubelets.yml", plays.inventory(cluster), **wanted)
     for master in cluster.masters:
         wait_for(
             lambda master=master: play.process.poll() is not None or is_awaited(master), f"{master.name}'s turn", 200

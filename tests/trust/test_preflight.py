@@ -1,29 +1,32 @@
 """The cert_preflight role: each fault gives the right code on the right host, and on no other."""
 
+import json
 import os
 
 import pytest
 
-from lab import faults, pki, plays
+from lab import ageing, faults, pki, plays
 from lab.host import wait_for
 from lab.kubelet import BOOTSTRAP_KUBECONFIG, KUBECONFIG
 from lab.site import ENDPOINT, PKI
-from tests.helpers import preflight, write_json
+from tests.helpers import Play, preflight, secrets_in, write_json
+from tests.kubeadm_trees import Site
 from tests.lab_faults import CANNOT_CONNECT
+
+API_MANIFEST = "/etc/kubernetes/manifests/kube-apiserver.yaml"
 
 
 def test_a_healthy_cluster_is_quiet_and_untouched(cluster):
     faults.set_user(cluster["w1"], BOOTSTRAP_KUBECONFIG, {"token": "labtok.0000000000000000"})  # spent
     cluster["m2"].path(f"{PKI}/ca.key").unlink()  # an external CA
-    cluster["m3"].write(f"{PKI}/ca.crt", cluster.ca_file.read_text() + pki.authority("next").pem)  # a rotation
+    cluster["m1"].write(f"{PKI}/ca.crt", cluster.ca_file.read_text() + pki.authority("next").pem)  # a rotation
     faults.set_server(cluster["m1"], KUBECONFIG, ENDPOINT)
     before = faults.files_of(cluster)
     play = preflight(cluster, "-vvv", succeeds=True)
     assert play.report["findings"] == [] and play.report["endpoint"] == ENDPOINT and faults.files_of(cluster) == before
     assert {state for row in play.report["hosts"].values() for state in row["checks"].values()} == {"ok", "n/a"}
     assert len(play.report["hosts"]["m1"]["certificates"]) == 15
-    secrets = ["PRIVATE KEY", cluster.bootstrap_token, cluster["m1"].path(f"{PKI}/sa.key").read_text().splitlines()[5]]
-    assert not [secret for secret in secrets if secret in play.output]
+    assert secrets_in(play.output, cluster) == []
 
 
 @pytest.mark.parametrize("code", CANNOT_CONNECT)
@@ -31,14 +34,14 @@ def test_a_node_that_cannot_connect_is_caught_before_it_joins(cluster, code):
     with faults.editing(cluster["w2"], BOOTSTRAP_KUBECONFIG) as kubeconfig:
         CANNOT_CONNECT[code](kubeconfig["clusters"][0]["cluster"], kubeconfig["users"][0]["user"])
     found = preflight(cluster, "--limit=w2", succeeds=False).found
-    assert found == {("w2", code)} | ({("w2", "ca_mismatch")} if code == "untrusted" else set())
+    assert found == {("w2", "ca_mismatch" if code == "untrusted" else code)}
 
 
 def test_a_host_with_no_files_is_checked_with_the_given_ca(cluster):
     for path in (BOOTSTRAP_KUBECONFIG, f"{PKI}/ca.crt"):
         cluster["w2"].path(path).unlink()
     found = preflight(cluster, "--limit=w2", succeeds=False, cert_preflight_ca_cert=pki.authority("other").pem).found
-    assert found == {("w2", "ca_mismatch"), ("w2", "untrusted")}
+    assert found == {("w2", "ca_mismatch")}
 
 
 def test_the_known_failures_are_found_however_the_play_is_run(cluster, tmp_path):
@@ -48,6 +51,7 @@ def test_the_known_failures_are_found_however_the_play_is_run(cluster, tmp_path)
     faults.reissue(cluster["m3"], "apiserver", without=["api.lab.test"])
     faults.wait_until_served(cluster["m3"])
     expected = {("m1", "dangling_user"), ("w1", "pinned_to_master"), ("m2", "sa_key_mismatch"), ("m3", "san_missing")}
+    cluster["w1"].systemctl("restart", "kubelet")
 
     whole = preflight(cluster, succeeds=False)
     assert whole.found == expected and len(whole.report["findings"]) == 5  # both of w1's kubeconfigs
@@ -67,7 +71,7 @@ def test_the_known_failures_are_found_however_the_play_is_run(cluster, tmp_path)
 
     for limit in ("all", "w1"):
         play = preflight(cluster, f"--limit={limit}", succeeds=False, inventory=plays.inventory(cluster, down=("m1",)))
-        assert {host for host, code in play.found if code == "sa_key_mismatch"} in ({"m2"}, {"m3"})  # one against one
+        assert {host for host, code in play.found if code == "sa_key_mismatch"} == {"m2", "m3"}  # one against one
         assert {one for one in play.found if one[1] != "sa_key_mismatch"} == {
             ("m1", "unreachable"),
             ("w1", "pinned_to_master"),
@@ -90,7 +94,8 @@ def test_faults_in_files_go_to_their_hosts(cluster):
     faults.set_user(cluster["w1"], KUBECONFIG, faults.expired_client(cluster, "system:node:w1", "system:nodes"))
     play = preflight(cluster, succeeds=False)
     assert play.found == {
-        ("m1", "san_missing"), ("m2", "key_mismatch"), ("m3", "expiring"), ("m3", "not_loopback"), ("w1", "expired"), ("w1", "embedded_certificate"),
+        ("m1", "san_missing"), ("m2", "key_mismatch"), ("m3", "expiring"), ("m3", "not_loopback"), ("w1", "expired"),
+        ("w1", "embedded_certificate"), ("w1", "stale_process"),
     }  # fmt: skip
     assert "kubernetes.default.svc.cluster.local, 10.96.0.1 (present as DNS, needed as IP)" in play.output
 
@@ -103,17 +108,15 @@ def test_running_servers_are_compared_with_their_files(cluster):
         m2.write(f"{PKI}/{name}", text)
     # Loading from a copy keeps it serving the old certificate.
     m1.run("sh", "-c", f"mkdir /tmp/served; cp {PKI}/apiserver.* /tmp/served")
-    cluster.define_apiserver(
-        m1, "--tls-cert-file=/tmp/served/apiserver.crt", "--tls-private-key-file=/tmp/served/apiserver.key"
-    )
+    flags = ("--tls-cert-file=/tmp/served/apiserver.crt", "--tls-private-key-file=/tmp/served/apiserver.key")
+    m1.define("kube-apiserver", *flags, manifest=API_MANIFEST)
     faults.restart_apiserver(cluster, m1)
     faults.reissue(m1, "apiserver")
     try:
-        assert preflight(cluster, succeeds=False).found == {("m1", "served_differs"), ("m2", "sa_key_mismatch")}
+        found = preflight(cluster, succeeds=False).found
+        assert found == {("m1", "served_differs"), ("m2", "sa_key_mismatch"), ("m2", "stale_process")}
     finally:
-        cluster.define_apiserver(m1)
-        m1.systemctl("stop", "kube-apiserver")
-        m2.systemctl("stop", "kube-apiserver")
+        m1.define("kube-apiserver", manifest=API_MANIFEST)
 
 
 def test_a_balancer_that_ends_tls_is_blamed_once(cluster, tmp_path):
@@ -135,11 +138,57 @@ def test_a_wrong_clock_and_a_stopped_master_are_found(cluster):
     cluster["w1"].write("/tmp/skew/sitecustomize.py", shim)
     cluster["w1"].write("/tmp/skew/python", f'#!/bin/sh\nPYTHONPATH=/tmp/skew exec {cluster.host_python} "$@"\n')
     os.chmod(cluster["w1"].path("/tmp/skew/python"), 0o755)
-    inventory = plays.inventory(cluster)
-    (inventory.parent / "host_vars").mkdir(exist_ok=True)
-    skewed = write_json(inventory.parent / "host_vars/w1.json", {"ansible_python_interpreter": "/tmp/skew/python"})
+    inventory = plays.inventory(cluster, w1={"ansible_python_interpreter": "/tmp/skew/python"})
     cluster["m3"].systemctl("stop", "kube-apiserver")
-    try:
-        assert preflight(cluster, succeeds=False).found == {("w1", "clock_skew"), ("m3", "refused")}
-    finally:
-        skewed.unlink()
+    assert preflight(cluster, inventory=inventory, succeeds=False).found == {("w1", "clock_skew"), ("m3", "refused")}
+
+
+def test_a_host_without_a_library_is_an_error_that_names_the_package(cluster):
+    cluster["w1"].write("/tmp/bare/cryptography.py", "raise ImportError")
+    cluster["w1"].write("/tmp/bare/python", f'#!/bin/sh\nPYTHONPATH=/tmp/bare exec {cluster.host_python} "$@"\n')
+    os.chmod(cluster["w1"].path("/tmp/bare/python"), 0o755)
+    pythons = {"w1": {"ansible_python_interpreter": "/tmp/bare/python"}, "w2": {"ansible_python_interpreter": "/none"}}
+    play = preflight(cluster, "--limit=workers", inventory=plays.inventory(cluster, **pythons), succeeds=False)
+    assert (
+        play.found == {("w1", "missing_library"), ("w2", "missing_library")} and "python3-cryptography" in play.output
+    )
+
+
+def test_the_tasks_proxy_is_not_taken_for_the_kubelets_and_import_role_may_skip_a_host(cluster, tmp_path):
+    task = {"import_role": {"name": "kubetrust.pki.cert_preflight"}, "when": "inventory_hostname != 'w1'"}
+    play = {
+        "hosts": "workers",
+        "gather_facts": False,
+        "environment": {"HTTPS_PROXY": "http://127.0.0.1:9"},
+        "tasks": [task],
+    }
+    path = write_json(tmp_path / "play.yml", [play])
+    assert "4 hosts: 0 errors, 0 warnings, 0 unchecked" in preflight(cluster, succeeds=True, playbook=path).output
+
+
+def test_a_fleet_of_copied_trees(tmp_path):
+    hosts = {}
+    for number, name in enumerate(("blue", "green")):
+        site = Site(tmp_path / name, ("m1", "w1"), endpoint=f"https://{name}.example.test:443", network=number)
+        hosts |= {
+            f"{name}-{host}": {"cert_preflight_root": str(site.folder / host), "own": name} for host in site.hosts
+        }
+    ageing.redate(site.path("m1", f"{PKI}/apiserver.crt"), [site.ca], ageing.EXPIRED)
+    local = {"ansible_connection": "local", "ansible_become": False}
+    unnamed = write_json(tmp_path / "unnamed.json", {"all": {"hosts": hosts, "vars": local}})
+    named = write_json(
+        tmp_path / "named.json", {"all": {"hosts": hosts, "vars": local | {"kubetrust_cluster": "{{ own }}"}}}
+    )
+
+    play = Play("kubetrust.pki.preflight", named).finish(succeeds=False)
+    assert [play.count(host, "failed") for host in hosts] == [0, 0, 1, 1]
+    report = json.loads((tmp_path / "kubetrust-report/report.json").read_text())
+    assert [(one["cluster"], one["code"]) for one in report["findings"] if one["severity"] == "error"] == [
+        ("green", "expired")
+    ]
+    output = Play("kubetrust.pki.preflight", unnamed).finish(succeeds=False).output
+    assert "several_clusters" in output and "mismatch" not in output
+    assert (
+        "a copy cannot be changed"
+        in Play("kubetrust.pki.repair", named, cert_repair_actions="all").finish(succeeds=False).output
+    )

@@ -4,12 +4,12 @@ import base64
 import dataclasses
 
 import pytest
-from ansible_collections.kubetrust.pki.plugins.module_utils._approval import objects, request, reserved
-from ansible_collections.kubetrust.pki.plugins.module_utils._approval.fleet import Fleet
-from ansible_collections.kubetrust.pki.plugins.module_utils._approval.objects import Lease, Node
-from ansible_collections.kubetrust.pki.plugins.module_utils._approval.rounds import Moment
+from ansible_collections.kubetrust.pki.plugins.module_utils._approval.rules import objects, request, reserved
+from ansible_collections.kubetrust.pki.plugins.module_utils._approval.rules.fleet import Fleet
+from ansible_collections.kubetrust.pki.plugins.module_utils._approval.rules.objects import Lease, Node
+from ansible_collections.kubetrust.pki.plugins.module_utils._approval.rules.triage import Moment
 from ansible_collections.kubetrust.pki.plugins.module_utils._findings import Problem
-from ansible_collections.kubetrust.pki.plugins.module_utils._pki import pem
+from ansible_collections.kubetrust.pki.plugins.module_utils._x509 import pem
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -27,7 +27,7 @@ def csr(body, who=None, created=0, state="pending"):
         "resourceVersion": "1",
         "creationTimestamp": "1970-01-01T00:00:00Z",
     }
-    raw = {"metadata": metadata, "spec": body["spec"] | {"username": user, "groups": groups}}
+    raw = {"metadata": metadata, "spec": body["spec"] | {"username": user, "groups": [*groups, "system:authenticated"]}}
     return dataclasses.replace(objects.parse_csr(raw, objects.claimed_node(raw)), created=created, state=state)
 
 
@@ -45,7 +45,7 @@ def fleet_of(node=NODE, since=None, addresses=None, **options):
 def state(fleet, now, server_time=0):
     fleet.reconsider()
     for _node, proof in fleet.advance(Moment(now, server_time)).proofs:
-        fleet.end_proof("w1", proof, "", now)
+        fleet.end_proof("w1", proof, None, now)
     fleet.advance(Moment(now, server_time))
     return fleet.nodes()["w1"]["state"]
 
@@ -226,7 +226,7 @@ def test_in_any_order_nothing_unfit_is_approved_and_nothing_is_done_without_evid
             changed_at, renewed_at = now, renewed_at if node else None
         elif event in ("prove", "disprove") and proofs:
             began, proof = proofs.pop(0)
-            fleet.end_proof("w1", proof, "" if event == "prove" else "tls", now)
+            fleet.end_proof("w1", proof, None if event == "prove" else ProofFailure("", has_answered=True), now)
             proved_at = began if event == "prove" else proved_at
         fleet.reconsider()
         steps = fleet.advance(Moment(now, 0, 0))

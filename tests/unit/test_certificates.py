@@ -2,7 +2,7 @@ import json
 import os
 
 import pytest
-from ansible_collections.kubetrust.pki.plugins.module_utils._pki import names
+from ansible_collections.kubetrust.pki.plugins.module_utils._x509 import names
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -94,12 +94,12 @@ def test_paths_that_are_not_files(verify, tmp_path):
         assert cause in finding["message"]
 
 
-def test_what_our_library_cannot_parse_is_unchecked(verify):
+def test_what_our_library_cannot_parse_has_not_passed(verify):
     odd = pki.x509.UnrecognizedExtension(pki.x509.ObjectIdentifier("2.5.29.32"), b"\x05\x00")
-    assert codes(verify(pki.issue("leaf", CA, extensions=[(odd, False)]).pem), "unchecked") == ["unreadable"]
+    assert codes(verify(pki.issue("leaf", CA, extensions=[(odd, False)]).pem)) == ["unreadable"]
     root = pki.authority(extensions=[(odd, False)])
     result = verify(pki.issue("leaf", root).pem, ca_content=root.pem)
-    assert codes(result, "unchecked") == ["untrusted"] and not codes(result)
+    assert codes(result) == ["untrusted"] and "cannot parse" in result["findings"][0]["message"]
 
 
 @pytest.mark.parametrize("option", ["content", "key_path", "path"])
@@ -121,13 +121,13 @@ def test_a_missing_library_gets_the_usual_message(tmp_path):
 @given(labels, labels)
 def test_a_wildcard_covers_exactly_one_label(left, domain):
     name = ".".join(left + domain)
-    assert names.dns_matches(".".join(["*", *domain]), name.upper()) == (len(left) == 1)
+    assert bool(names.uncovered([".".join(["*", *domain])], [], [name.upper()])) == (len(left) != 1)
 
 
 @given(st.ip_addresses())
 def test_an_ip_matches_any_spelling_of_an_ip_san_and_no_dns_san(address):
-    assert names.covers([], [names.canonical(str(address))], address.exploded)
-    assert not names.covers([str(address), "*"], [], str(address))
+    assert not names.uncovered([], [names.canonical(str(address))], [address.exploded])
+    assert names.uncovered([str(address), "*"], [], [str(address)])
 
 
 @given(st.integers(0, len(DER) - 1), st.integers(1, 255))

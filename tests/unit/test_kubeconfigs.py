@@ -5,8 +5,9 @@ import os
 import pytest
 import yaml
 from ansible_collections.kubetrust.pki.plugins.module_utils._io import kubeconfig_file
-from ansible_collections.kubetrust.pki.plugins.module_utils._kubeconfig import document, loopback, proxies
-from ansible_collections.kubetrust.pki.plugins.module_utils._pki.names import parse_endpoint
+from ansible_collections.kubetrust.pki.plugins.module_utils._kubeconfig import document, proxies
+from ansible_collections.kubetrust.pki.plugins.module_utils._workflows import kubeconfig_loopback as loopback
+from ansible_collections.kubetrust.pki.plugins.module_utils._x509.names import parse_endpoint
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -152,7 +153,7 @@ def test_openshift_3s_three_server_file(tmp_path, monkeypatch):
     config["users"][0]["name"] = user = "system:openshift-master/api-example-test:443"
     config["contexts"] = [{"name": f"default/{name}", "context": {"cluster": name, "user": user}} for name in servers]
     config["contexts"][2]["context"]["user"] = "system:openshift-master/m1:8443"
-    monkeypatch.setattr(loopback.LocalServer, "names", ["m1"])
+    monkeypatch.setattr(loopback.Configuration, "names", ["m1"])
     monkeypatch.setattr(loopback.LocalServer, "resolve", lambda _self, _host: [])
     for current in ("default/m1:8443", "default/api-example-test:443"):
         (root / path[1:]).write_text(yaml.dump(config | {"current-context": current}))

@@ -1,5 +1,5 @@
 ---
-# Restarts cert_repair_component on a kubeadm host. A static pod stops while its manifest is away.
+# A start for your own cert_repair_restart_tasks. cert_repair_restart does the same with no file.
 - name: Restart the kubelet
   ansible.builtin.systemd_service:
     name: kubelet
@@ -7,25 +7,19 @@
     no_block: true
   when: cert_repair_component == 'kubelet'
 
+# A kubelet that has not reached the API ignores a moved manifest, but always replaces a process that has ended.
 - name: Restart a static pod
   when: cert_repair_component != 'kubelet'
-  vars:
-    manifest: /etc/kubernetes/manifests/{{ cert_repair_component }}.yaml
-    parked: /etc/kubernetes/{{ cert_repair_component }}.yaml.parked
-    ports: {etcd: 2379, kube-apiserver: 6443, kube-controller-manager: 10257, kube-scheduler: 10259}
   block:
-    - name: Move the manifest away
+    - name: Find its process
       ansible.builtin.command:
-        argv: [mv, "{{ manifest }}", "{{ parked }}"]
-        removes: "{{ manifest }}"
+        argv: [pgrep, --full, "^(/[^ ]*/)?{{ cert_repair_component | regex_escape }} "]
+      register: old_process
+      changed_when: false
+      failed_when: old_process.rc > 1
 
-    - name: Wait for the pod to stop
-      ansible.builtin.wait_for:
-        port: "{{ ports[cert_repair_component] }}"
-        state: stopped
-        timeout: 90
-  always:
-    - name: Put the manifest back
+    - name: Ask it to stop, and end it after ten seconds
       ansible.builtin.command:
-        argv: [mv, "{{ parked }}", "{{ manifest }}"]
-        removes: "{{ parked }}"
+        argv: [sh, -c, 'kill "$0"; timeout 10 tail --pid="$0" -s 0.2 -f /dev/null || kill -KILL "$0"', "{{ item }}"]
+      loop: "{{ old_process.stdout_lines }}"
+      changed_when: true

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 
 from .._codes import Code
 from .._findings import UNCHECKED, Finding, error, listed
 from .._model.cluster import WHOLE_CLUSTER, ClusterSnapshot
-from .._model.components import SNI_FLAG, Role
+from .._model.components import SNI_FLAG, Channel, Role
 from .._x509 import chain as chains
 from .._x509 import verdict
 from .._x509.certificates import Bundle, Certificate
@@ -18,6 +18,11 @@ from .result import PASSED, Check, CheckResult, fault
 
 _COPY_CA = "Put the CA that the other hosts trust in it, and reissue whatever this host signed with its own."
 _TIE = "Find out which CA your nodes and kubeconfigs trust (add a worker to the play), and put that one on both sides."
+_Issuer = tuple[bytes, str]
+_FAMILIES = {Channel.FRONT_PROXY: "front proxy"} | dict.fromkeys(
+    (Channel.ETCD_CLIENT, Channel.ETCD_SERVER, Channel.ETCD_PEER), "etcd"
+)
+"""A CA that is right for one family of channels may be wrong for another."""
 
 
 class Side(Enum):
@@ -26,29 +31,31 @@ class Side(Enum):
 
 @dataclass
 class _Dispute:
-    """Over one issuer."""
-
+    issuer: _Issuer
     supporters: set[End] = field(default_factory=set)
     """Presenters that it signed, and verifiers that accept them."""
     opponents: set[End] = field(default_factory=set)
     broken: list[Link] = field(default_factory=list)
 
-    def loser(self, masters: set[str]) -> Side:
+    def hosts(self, side: Side) -> set[str]:
         """Cluster objects are copies, and have no vote."""
-        supporters, opponents = (
-            {end for end in ends if end.host != WHOLE_CLUSTER} for ends in (self.supporters, self.opponents)
-        )
-        ayes, noes = ({end.host for end in ends} for ends in (supporters, opponents))
+        return {end.host for end in (self.supporters if side is Side.PRESENTER else self.opponents)} - {WHOLE_CLUSTER}
+
+    def loser(self, masters: set[str], suspects: Collection[str] = ()) -> Side:
+        """`suspects` have lost another dispute, which settles a tie."""
+        ayes, noes = self.hosts(Side.PRESENTER), self.hosts(Side.VERIFIER)
         if masters and masters <= ayes and not masters & noes:
             return Side.VERIFIER
         if masters and masters <= noes and not masters & ayes:
             return Side.PRESENTER
-        if ayes == noes:
-            return Side.VERIFIER if len(supporters) > len(opponents) else Side.PRESENTER
-        return Side.TIE if len(ayes) == len(noes) else Side.VERIFIER if len(ayes) > len(noes) else Side.PRESENTER
+        if ayes == noes:  # within the same hosts, the files are counted
+            supporting, opposing = (sum(end.host in ayes for end in ends) for ends in (self.supporters, self.opponents))
+            return Side.VERIFIER if supporting > opposing else Side.PRESENTER
+        lead = len(ayes) - len(noes) or len(ayes.difference(suspects)) - len(noes.difference(suspects))
+        return Side.VERIFIER if lead > 0 else Side.PRESENTER if lead < 0 else Side.TIE
 
 
-def _issuer(link: Link, known: dict[bytes, set[Certificate]]) -> tuple[bytes, str]:
+def _issuer(link: Link, known: dict[bytes, set[Certificate]]) -> _Issuer:
     leaf = link.chain[0]
     if link.use.role is Role.SIGNS:
         return leaf.identity
@@ -56,21 +63,21 @@ def _issuer(link: Link, known: dict[bytes, set[Certificate]]) -> tuple[bytes, st
     return next((one.identity for one in candidates if chains.is_issued_by(leaf, one)), (leaf.raw_issuer, ""))
 
 
-def _disputes(cluster: ClusterSnapshot, links: Sequence[Link]) -> dict[tuple[bytes, str], _Dispute]:
+def _disputes(cluster: ClusterSnapshot, links: Sequence[Link]) -> list[_Dispute]:
     known: dict[bytes, set[Certificate]] = {}
     for authority in {one for host in cluster.hosts.values() for file in host.ca_files for one in file.certificates}:
         known.setdefault(authority.raw_subject, set()).add(authority)
-    disputes: dict[tuple[bytes, str], _Dispute] = {}
+    disputes: dict[tuple[_Issuer, str], _Dispute] = {}
     counted = set()
     for link in links:
         issuer = _issuer(link, known)
-        dispute = disputes.setdefault(issuer, _Dispute())
+        dispute = disputes.setdefault((issuer, _FAMILIES.get(link.channel, "cluster")), _Dispute(issuer))
         dispute.supporters.add(link.presenter)
         dispute.broken += [] if link.anchor else [link]
         if (key := (issuer, id(link.verifiers), bool(link.anchor))) not in counted:
             counted.add(key)
             (dispute.supporters if link.anchor else dispute.opponents).update(link.verifiers)
-    return {issuer: dispute for issuer, dispute in disputes.items() if dispute.broken}
+    return [dispute for dispute in disputes.values() if dispute.broken]
 
 
 def _on_hosts(ends: Iterable[End]) -> str:
@@ -122,25 +129,23 @@ def _untrusted(presenter: End, links: Sequence[Link]) -> CheckResult:
 
 def _settle(cluster: ClusterSnapshot, links: Sequence[Link]) -> Iterator[CheckResult]:
     refused: dict[Side, dict[End, list[Link]]] = {Side.VERIFIER: {}, Side.TIE: {}}
-    strangers: dict[tuple[End, tuple[bytes, str]], list[Link]] = {}
-    for issuer, dispute in _disputes(cluster, links).items():
-        loser = dispute.loser(set(cluster.masters))
+    strangers: dict[tuple[End, _Issuer], list[Link]] = {}
+    disputes, masters = _disputes(cluster, links), set(cluster.masters)
+    suspects = {name for one in disputes if one.loser(masters) is Side.VERIFIER for name in one.hosts(Side.VERIFIER)}
+    for dispute in disputes:
+        loser = dispute.loser(masters, suspects)
         for link in dispute.broken:
             on_hosts = [end for end in link.verifiers if end.host != WHOLE_CLUSTER]
             if loser is not Side.PRESENTER:
                 for end in link.verifiers if loser is Side.VERIFIER else on_hosts:
                     refused[loser].setdefault(end, []).append(link)
             elif on_hosts:
-                strangers.setdefault((link.presenter, issuer), []).append(link)
+                strangers.setdefault((link.presenter, dispute.issuer), []).append(link)
     yield from _refusing_files(refused[Side.VERIFIER], _COPY_CA)
     yield from _refusing_files(refused[Side.TIE], _TIE, " It is a tie: as many hosts trust each side.")
     # A host with a CA of its own has also signed with it. That is the same fault.
-    own = {
-        (end.host, one.identity)
-        for side in refused.values()
-        for end, held in side.items()
-        for one in held[0].trust.certificates
-    }
+    odd = {end.host for side in refused.values() for end in side} - {WHOLE_CLUSTER}
+    own = {(name, one.identity) for name in odd for file in cluster.hosts[name].ca_files for one in file.certificates}
     yield from (_untrusted(end, held) for (end, issuer), held in strangers.items() if (end.host, issuer) not in own)
 
 

@@ -134,6 +134,7 @@ def read_files(scope: Scope, tree: Tree) -> tuple[HostSnapshot, Kubeconfigs]:
         flag_files.read_named_serving(reader, components[API_SERVER], layout)
     kubeconfigs.read(scope.kubeconfigs)
     is_node = any(file.purpose in (Purpose.NODE, Purpose.BOOTSTRAP) for file in kubeconfigs.facts)
+    is_node |= bool(kubelet.kubeconfig) and tree.exists(kubelet.kubeconfig)
     if kubelet.rotating_client and tree.exists(kubelet.rotating_client):
         reader.pair(reader.at(kubelet.rotating_client), authority="client", usage="client")
         is_node = True

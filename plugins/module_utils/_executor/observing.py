@@ -29,6 +29,7 @@ def _leftovers(tree: Tree, host: HostSnapshot) -> tuple[str, ...]:
             tree.locate(path): path for folder in sorted(folders) for path in tree.expand(f"{folder}/.*.partial")
         }.values(),
         *(path for path in locks if kubeconfig_file.is_ours(tree.locate(path))),
+        *backups.partial_copies(tree),
         *tree.expand(f"{STATE}/scratch/*"),  # kubeadm issued there, for releases that used it
     )
 

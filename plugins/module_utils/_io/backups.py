@@ -46,16 +46,19 @@ def add(tree: Tree, folder: str, path: str) -> None:
     files.write(target, tree.read(path) if is_there else json.dumps([*_created(tree, folder), path]).encode())
 
 
+def _files_below(tree: Tree, folder: str) -> list[str]:
+    real = tree.locate(folder)
+    return [f"{parent}/{name}"[len(real) :] for parent, _folders, found in os.walk(real) for name in found]
+
+
+def partial_copies(tree: Tree) -> list[str]:
+    return [HOME + path for path in _files_below(tree, HOME) if path.endswith(".partial")]
+
+
 def copies_in(tree: Tree, folder: str) -> dict[str, str | None]:
     """Where each file's copy is; None for a file that did not exist."""
-    real = tree.locate(folder)
-    stored = (
-        f"{parent}/{name}"[len(real) :]
-        for parent, _folders, found in os.walk(real)
-        for name in found
-        if not name.endswith(".partial")
-    )
-    return {**dict.fromkeys(_created(tree, folder)), **{path: folder + path for path in stored if path != _CREATED}}
+    stored = (path for path in _files_below(tree, folder) if path != _CREATED and not path.endswith(".partial"))
+    return {**dict.fromkeys(_created(tree, folder)), **{path: folder + path for path in stored}}
 
 
 def copies_of_run(tree: Tree, name: str) -> dict[str, str | None]:

@@ -41,14 +41,19 @@ def users_of(host: HostSnapshot, paths: Collection[str]) -> set[str]:
     } - {""}
 
 
-def restarts_for(host: HostSnapshot, edits: Sequence[Edit]) -> set[str]:
-    unnoticed = (SetChain, PutBack)
-    paths = {
-        one.location.path
-        for one in edits
-        if not isinstance(one, unnoticed) and not (isinstance(one, SetBundle) and one.is_reordering)
-    }
-    return users_of(host, paths) | ({CONTROLLERS} if any(isinstance(one, MoveSigner) for one in edits) else set())
+def _restarts_for(state: State, name: str, edits: Sequence[Edit]) -> set[str]:
+    host = state.cluster.hosts[name]
+    noticed = (one for one in edits if not isinstance(one, (SetChain, PutBack)))
+    paths = {one.location.path for one in noticed if not (isinstance(one, SetBundle) and one.is_reordering)}
+    # A server that is down reloads nothing, and may be minutes from its next try.
+    listener, member = host.api_server and host.api_server.listener, state.quorum.members.get(name)
+    down = {API_SERVER: bool(listener and listener.failure), ETCD: bool(member and member.is_healthy is False)}
+    waiting = {use.component for use in host.uses if use.location.path in paths and down.get(use.component)}
+    return (
+        users_of(host, paths)
+        | waiting
+        | ({CONTROLLERS} if any(isinstance(one, MoveSigner) for one in edits) else set())
+    )
 
 
 def whose_turn(state: State, hosts: Collection[str]) -> list[str]:
@@ -117,7 +122,7 @@ def write(
         )
         return Write(
             own,
-            in_order((*restarts_for(state.cluster.hosts[name], own), *restarts.get(name, ()))),
+            in_order((*_restarts_for(state, name, own), *restarts.get(name, ()))),
             _running(state, name),
         )
 

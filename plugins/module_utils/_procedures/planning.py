@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol
 
 from .._codes import Code
 from .._findings import Problem, problem
+from .._model.steps import Restart, Retarget, Write
 from . import changing, gates, prediction
 from .state import Ending, Round, State
 
@@ -28,6 +29,20 @@ def next_round(procedure: Procedure, state: State) -> Round | None:
     if refusal:
         raise Problem(refusal)
     return planned
+
+
+def with_its_sequel(state: State, planned: Round) -> Round:
+    """Joins a write to the restart and proof that follow it on the same hosts, since each round costs seconds."""
+    steps = [step for own in planned.steps.values() for step in own]
+    is_by_role = any(isinstance(edit, Retarget) for step in steps if isinstance(step, Write) for edit in step.edits)
+    if state.is_down or is_by_role or not steps or not all(isinstance(step, (Write, Restart)) for step in steps):
+        return planned
+    after = prediction.after(state, planned)
+    sequel = changing.settle(after)
+    if not sequel or sequel.steps.keys() != planned.steps.keys() or gates.refusal(after, sequel):
+        return planned
+    rest = with_its_sequel(after, sequel)
+    return planned._replace(steps={name: own + rest.steps[name] for name, own in planned.steps.items()})
 
 
 class Planned(NamedTuple):

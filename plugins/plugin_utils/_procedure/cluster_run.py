@@ -45,6 +45,8 @@ class ClusterRun:
         self.state = replace(self.state, failures={host: finding, **self.state.failures})
 
     def take_in(self, outputs: Mapping[str, object], findings: Mapping[str, list[Finding]]) -> None:
+        if self.is_over:  # a lock that could not be given up is taken over by the next run
+            return
         if self.current:
             self.state = prediction.remembering(self.state, self.current, outputs)
         for host, finding in ((host, one) for host, own in findings.items() for one in own):

@@ -1,17 +1,11 @@
 """cluster_pki_info and pki_drift, on generated trees of every layout."""
 
-import html.parser
 import json
-import time
 
 import pytest
 from ansible_collections.kubetrust.pki.plugins.filter.pki import pki_drift
-from ansible_collections.kubetrust.pki.plugins.module_utils._audit import report, topology
-from ansible_collections.kubetrust.pki.plugins.module_utils._findings import error
-from ansible_collections.kubetrust.pki.plugins.module_utils._layouts import LAYOUTS
-from ansible_collections.kubetrust.pki.plugins.module_utils._repair import plan
-from ansible_collections.kubetrust.pki.plugins.module_utils._times import from_rfc3339, rfc3339
-from ansible_collections.kubetrust.pki.plugins.plugin_utils import _report_page
+from ansible_collections.kubetrust.pki.plugins.module_utils._model.codec import Decoder
+from ansible_collections.kubetrust.pki.plugins.module_utils._x509.names import Endpoint
 
 from lab import pki
 from tests import trees
@@ -85,7 +79,7 @@ def test_a_rotation_passes_until_a_master_serves_what_a_node_does_not_trust(tmp_
     m2.put(f"{PKI}/ca.crt", new.pem + m2.ca.pem)
     assert faults(read(tmp_path)) == []
     m2.leaves(new, f"{PKI}/apiserver.crt", names=[*trees.SERVICE, "api.example.test", "192.0.2.2"])
-    assert ("w1", "ca_mismatch") in faults(read(tmp_path))
+    assert set(faults(read(tmp_path))) == {("m2", "untrusted")}
 
 
 @pytest.mark.parametrize("server", ["https://M1:6443", "https://192.0.2.1:6443"])
@@ -111,50 +105,61 @@ def test_clocks_and_unread_hosts(tmp_path, kubeadm):
     assert faults(infos, control_plane=["m4"]) == [("m3", "clock_skew"), ("m4", "unreachable")]
 
 
-@pytest.mark.parametrize(("seconds_left", "shown"), [(-1, "(expired)"), (1, "(0 d)"), (9 * 86400 - 1, "(8 d)")])
-def test_the_timeline_counts_whole_days_left(tmp_path, kubeadm, seconds_left, shown):
-    infos = read(tmp_path, ["w1"])
-    concluded = report.conclude(infos, {}, topology.survey(infos), now=from_rfc3339("2030-01-01T12:00:00Z"))
-    for certificate in concluded["hosts"]["w1"]["certificates"]:
-        certificate["not_after"] = rfc3339(from_rfc3339(concluded["generated"]) + seconds_left)
-    assert shown in _report_page.render(concluded)
+def k3s(tmp_path, layout="k3s"):
+    cluster = trees.Cluster(layout)
+    cluster.write(tmp_path, "m1")
+    return cluster, f"/var/lib/rancher/{layout}/server/tls"
 
 
-def test_text_from_certificates_stays_text_in_the_page(tmp_path, kubeadm):
-    hostile = '<img src=x onerror="alert(1)">\x1b[2J'
-    kubeadm("m1").leaves(pki.authority(hostile), f"{PKI}/apiserver-kubelet-client.crt")
-    infos = read(tmp_path)
-    infos["<script>"] = infos.pop("w1")
-    concluded = report.conclude(infos, {}, topology.survey(infos), now=time.time())
-    tags, texts, parser = set(), [], html.parser.HTMLParser()
-    parser.handle_starttag, parser.handle_data = lambda tag, _attributes: tags.add(tag), texts.append
-    parser.feed(_report_page.render(concluded))
-    assert (
-        not tags & {"img", "script", "link", "a"} and "<script>" in texts and any("onerror" in text for text in texts)
-    )
-    assert "\x1b" not in "".join(texts + report.summary(concluded))
+def test_an_expired_dynamic_certificate_gets_k3ss_own_fix(tmp_path):
+    cluster, tls = k3s(tmp_path)
+    pair = pki.issue("k3s", cluster.ca, names=cluster.api_names(), days=(-9, -1))
+    cluster.put(f"{tls}/dynamic-cert.json", {"data": {"tls.crt": pki.b64(pair.pem), "tls.key": pki.b64(pair.key_pem)}})
+    infos = read(tmp_path, ["m1"])
+    assert faults(infos) == [("m1", "expired")] and any("k3s-serving" in one["fix"] for one in infos["m1"]["findings"])
+
+
+@pytest.mark.parametrize("layout", ["k3s", "rke2"])
+def test_ranchers_own_configuration_is_followed(tmp_path, layout):
+    cluster, _tls = k3s(tmp_path, layout)
+    (tmp_path / "m1/data").symlink_to((tmp_path / f"m1/var/lib/rancher/{layout}").rename(tmp_path / "m1/moved").name)
+    for path in (tmp_path / "m1").rglob("*"):
+        if path.suffix in (".kubeconfig", ".yaml"):
+            path.write_text(path.read_text().replace(f"/var/lib/rancher/{layout}", "/data"))
+    cluster.put(f"/etc/rancher/{layout}/config.yaml", "\ufeff# ours\r\ndata-dir: /data\r\nhttps-listen-port: 7443\r\n")
+    cluster.put(f"/etc/rancher/{layout}/config.yaml.d/6.yaml", {"service-cidr": ["fd00::/108"]})
+    info = read(tmp_path, ["m1"])["m1"]
+    assert info["layout"] == layout and "fd00::1" in json.dumps(info["findings"])
+    assert Decoder()(info["snapshot"]).api_server.local == Endpoint("::1", 7444 if layout == "k3s" else 7443)
+    cluster.put(f"/etc/rancher/{layout}/config.yaml.d/7.yaml", {"disable-apiserver": True})
+    infos = read(tmp_path, ["m1"])
+    assert not infos["m1"]["is_control_plane"] and faults(infos) == []
+
+
+RESOURCES = "/etc/kubernetes/static-pod-resources"
 
 
 @pytest.mark.parametrize(
-    ("layout", "words"),
-    [("k3s", "k3s certificate rotate"), ("rke2", "tls-san"), ("openshift4", "Recovering"), ("openshift3", "redeploy")],
+    ("layout", "path", "code"),
+    [
+        ("openshift4", f"{RESOURCES}/kube-apiserver-certs/secrets/user-serving-cert-000/tls.crt", "expired"),
+        ("openshift4", f"{RESOURCES}/kube-apiserver-certs/configmaps/aggregator-client-ca/ca-bundle.crt", "expired"),
+        ("openshift4", f"{RESOURCES}/etcd-certs/configmaps/etcd-all-bundles/server-ca-bundle.crt", "expired"),
+        ("openshift3", "/etc/origin/master/ca.key", "key_mismatch"),
+        ("kubespray", "/etc/ssl/etcd/ssl/ca-key.pem", "key_mismatch"),
+    ],
 )
-def test_other_distributions_get_their_own_procedure(tmp_path, layout, words):
-    info = call("cluster_pki_info", root=trees.Cluster(layout).write(tmp_path, "m1"))
-    finding = error("expired", LAYOUTS[layout].serving[0].path, "", "")
-    steps, (by_hand,) = plan.plan(plan.Situation(LAYOUTS[layout], info, [finding], time.time(), 9999), list(plan.CODES))
-    assert steps == [] and words in by_hand.fix
+def test_files_that_are_easy_to_overlook_are_judged(tmp_path, layout, path, code):
+    cluster, ended = trees.Cluster(layout), pki.authority("ended", days=(-9, -1))
+    cluster.write(tmp_path, "m1")
+    cluster.put(path, ended.pem if code == "expired" else ended.key_pem)
+    cluster.put(path.replace("tls.crt", "tls.key") if "tls.crt" in path else "/unused", ended.key_pem)
+    assert ("m1", code) in faults(read(tmp_path, ["m1"]))
 
 
-def test_a_ca_is_never_planned_for_renewal(tmp_path, kubeadm):
-    info, authority = read(tmp_path)["m1"], f"{PKI}/ca.crt"
-    situation = plan.Situation(
-        LAYOUTS["kubeadm"],
-        info,
-        [error("expired", authority, "", "")],
-        time.time(),
-        9999,
-        signing_authorities=[authority],
+def test_the_table_has_a_line_for_each_certificate_the_soonest_first(tmp_path, kubeadm):
+    table = call("cluster_pki_info", root=tmp_path / "m1", output="table")["table"]
+    assert table == sorted(table, key=lambda line: line[:10]) and len(table) == len(
+        read(tmp_path, ["m1"])["m1"]["certificates"]
     )
-    steps, (by_hand,) = plan.plan(situation, ["renew"])
-    assert steps == [] and "never replaced" in by_hand.message
+    assert "rotates" in table[0] and " CA " in table[-1]

@@ -1,0 +1,203 @@
+"""Whole kubeadm and kubespray clusters as file trees, with every flag and key that the real ones have."""
+
+import ipaddress
+import json
+
+from lab import pki
+from tests.core import kubeconfig
+from tests.trees import ENDPOINT, SERVICE
+
+HOME = "/etc/kubernetes"
+PKI, HOST_ETCD, KUBELET_PKI = f"{HOME}/pki", "/etc/ssl/etcd/ssl", "/var/lib/kubelet/pki"
+BOTH = [pki.SERVER, pki.CLIENT]
+
+
+class Site:
+    """Hosts named m... are masters, e... run only etcd, and w... are workers."""
+
+    def __init__(
+        self, folder, hosts=("m1", "m2", "m3", "w1"), *, layout="kubeadm", endpoint=ENDPOINT, network=0, pki_folder=None
+    ):
+        self.folder, self.hosts, self.endpoint, self.is_spray = folder, list(hosts), endpoint, layout == "kubespray"
+        self.pki = pki_folder or (f"{HOME}/ssl" if self.is_spray else PKI)
+        self.addresses = {host: str(ipaddress.ip_address(f"10.{network}.0.1") + n) for n, host in enumerate(hosts)}
+        self.masters = [host for host in hosts if host[0] == "m"]
+        self.members = [host for host in hosts if host[0] == "e"] or self.masters
+        self.ca, self.proxy_ca, self.etcd_ca = (
+            pki.authority(name, days=(-400, 3250)) for name in ("kubernetes", "front-proxy-ca", "etcd-ca")
+        )
+        self.account_key = pki.new_key()
+        for host in hosts:
+            self.install(host)
+
+    def path(self, host, path):
+        return self.folder / host / path[1:]
+
+    def put(self, host, path, content):
+        self.path(host, path).parent.mkdir(parents=True, exist_ok=True)
+        self.path(host, path).write_text(content if isinstance(content, str) else json.dumps(content))
+
+    def save(self, host, path, pair):
+        self.put(host, path, pair.pem + (pair.key_pem if "/kubelet-" in path else ""))
+        if "/kubelet-" not in path:
+            self.put(host, path.replace(".pem", "-key.pem").replace(".crt", ".key"), pair.key_pem)
+
+    def client(self, name, *organizations, ca=None, **options):
+        return pki.issue(name, ca or self.ca, organizations=organizations, purposes=[pki.CLIENT], **options)
+
+    def serving(self, host, ca=None, more=(), **options):
+        names = [*SERVICE, host, self.addresses[host], self.endpoint[8:].rpartition(":")[0], *more]
+        return pki.issue("kube-apiserver", ca or self.ca, names=names, purposes=[pki.SERVER], **options)
+
+    def config(self, host, name, user, server=None, ca=None):
+        self.put(host, f"{HOME}/{name}.conf", kubeconfig(server or self.endpoint, (ca or self.ca).pem, user))
+
+    def manifest(self, host, component, flags):
+        command = [component, *(f"--{flag}={value}" for flag, value in flags.items())]
+        self.put(
+            host,
+            f"{HOME}/manifests/{component}.yaml",
+            {"spec": {"containers": [{"name": component, "command": command}]}},
+        )
+
+    def edit_manifest(self, host, component, change):
+        path = f"{HOME}/manifests/{component}.yaml"
+        pod = json.loads(self.path(host, path).read_text())
+        change(pod["spec"])
+        self.put(host, path, pod)
+
+    def add_flags(self, host, component, *flags):
+        self.edit_manifest(host, component, lambda spec: spec["containers"][0]["command"].extend(flags))
+
+    def install(self, host):
+        self.put(host, "/etc/hostname", f"{host}\n")
+        if host in self.members:
+            self._etcd(host)
+        if host in self.masters:
+            self._master(host)
+        if host[0] != "e":
+            self._kubelet(host)
+
+    def _kubelet(self, host):
+        node = f"system:node:{host}"
+        serving = pki.issue(
+            node, self.ca, organizations=["system:nodes"], names=[host, self.addresses[host]], purposes=[pki.SERVER]
+        )
+        for kind, pair in (("client", self.client(node, "system:nodes")), ("server", serving)):
+            self.save(host, f"{KUBELET_PKI}/kubelet-{kind}-2030.pem", pair)
+            self.path(host, f"{KUBELET_PKI}/kubelet-{kind}-current.pem").unlink(missing_ok=True)
+            self.path(host, f"{KUBELET_PKI}/kubelet-{kind}-current.pem").symlink_to(f"kubelet-{kind}-2030.pem")
+        self.config(
+            host,
+            "kubelet",
+            dict.fromkeys(("client-certificate", "client-key"), f"{KUBELET_PKI}/kubelet-client-current.pem"),
+        )
+        self.put(host, f"{self.pki}/ca.crt", self.ca.pem)
+        self.put(
+            host,
+            "/var/lib/kubelet/config.yaml",
+            {"authentication": {"x509": {"clientCAFile": f"{self.pki}/ca.crt"}}, "serverTLSBootstrap": True},
+        )
+        self.put(host, "/var/lib/kubelet/kubeadm-flags.env", f'KUBELET_KUBEADM_ARGS="--hostname-override={host}"\n')
+        self.put(host, "/usr/lib/systemd/system/kubelet.service", "[Service]\nExecStart=/usr/bin/kubelet\n")
+        self.put(
+            host,
+            "/etc/systemd/system/kubelet.service.d/10-kubeadm.conf",
+            "[Service]\nEnvironmentFile=-/var/lib/kubelet/kubeadm-flags.env\nExecStart=\nExecStart=/usr/bin/kubelet \\\n"
+            f"  --kubeconfig={HOME}/kubelet.conf --config=/var/lib/kubelet/config.yaml $KUBELET_KUBEADM_ARGS\n",
+        )
+
+    def _etcd(self, host):
+        address, folder = self.addresses[host], f"{self.pki}/etcd"
+        authority, server, peer = (f"{folder}/{name}.crt" for name in ("ca", "server", "peer"))
+        if self.is_spray:
+            authority, server, peer = f"{HOST_ETCD}/ca.pem", *[f"{HOST_ETCD}/member-{host}.pem"] * 2
+        else:
+            self.save(host, f"{folder}/healthcheck-client.crt", self.client("healthcheck", ca=self.etcd_ca))
+        self.save(host, authority, self.etcd_ca)
+        flags = {
+            "name": host,
+            "advertise-client-urls": f"https://{address}:2379",
+            "initial-advertise-peer-urls": f"https://{address}:2380",
+            "initial-cluster": ",".join(f"{one}=https://{self.addresses[one]}:2380" for one in self.members),
+        }
+        for prefix, path in (("", server), ("peer-", peer)):
+            self.save(host, path, pki.issue(host, self.etcd_ca, names=[host, address, "127.0.0.1"], purposes=BOTH))
+            key = path.replace(".pem", "-key.pem").replace(".crt", ".key")
+            flags |= {f"{prefix}cert-file": path, f"{prefix}key-file": key, f"{prefix}trusted-ca-file": authority}
+        if self.is_spray:
+            self.put(
+                host,
+                "/etc/etcd.env",
+                "".join(f"ETCD_{flag.upper().replace('-', '_')}={value}\n" for flag, value in flags.items()),
+            )
+            self.put(
+                host,
+                "/etc/systemd/system/etcd.service",
+                "[Service]\nEnvironmentFile=/etc/etcd.env\nExecStart=/usr/local/bin/etcd\n",
+            )
+        else:
+            self.manifest(host, "etcd", flags)
+
+    def _master(self, host):
+        folder, own = self.pki, f"https://{self.addresses[host]}:6443"
+        etcd_ca, etcd_client = (
+            (f"{HOST_ETCD}/ca.pem", f"{HOST_ETCD}/node-{host}.pem")
+            if self.is_spray
+            else (f"{folder}/etcd/ca.crt", f"{folder}/apiserver-etcd-client.crt")
+        )
+        pairs = {
+            "ca": self.ca,
+            "front-proxy-ca": self.proxy_ca,
+            "apiserver": self.serving(host),
+            "apiserver-kubelet-client": self.client("kubelet-client"),
+        }
+        for name, pair in (pairs | {"front-proxy-client": self.client("front-proxy-client", ca=self.proxy_ca)}).items():
+            self.save(host, f"{folder}/{name}.crt", pair)
+        self.save(host, etcd_client, self.client("etcd-client", ca=self.etcd_ca))
+        self.put(host, etcd_ca, self.etcd_ca.pem)
+        self.put(host, f"{folder}/sa.key", pki.private_pem(self.account_key))
+        self.put(host, f"{folder}/sa.pub", pki.public_pem(self.account_key))
+        self.config(host, "admin", self.client("kubernetes-admin", "kubeadm:cluster-admins").as_user)
+        for name in ("controller-manager", "scheduler"):
+            self.config(host, name, self.client(f"system:kube-{name}").as_user, own)
+        servers = (
+            ["127.0.0.1"]
+            if host in self.members and not self.is_spray
+            else [self.addresses[one] for one in self.members]
+        )
+        shared = {"client-ca-file": "ca.crt", "requestheader-client-ca-file": "front-proxy-ca.crt"}
+        files = shared | {
+            "tls-cert-file": "apiserver.crt", "tls-private-key-file": "apiserver.key",
+            "kubelet-client-certificate": "apiserver-kubelet-client.crt", "kubelet-client-key": "apiserver-kubelet-client.key",
+            "proxy-client-cert-file": "front-proxy-client.crt", "proxy-client-key-file": "front-proxy-client.key",
+            "service-account-signing-key-file": "sa.key", "service-account-key-file": "sa.pub", "kubelet-certificate-authority": "ca.crt",
+        }  # fmt: skip
+        others = {
+            "advertise-address": self.addresses[host], "service-cluster-ip-range": "10.96.0.0/12",
+            "service-account-issuer": "https://kubernetes.default.svc.cluster.local", "requestheader-allowed-names": "front-proxy-client",
+            "etcd-servers": ",".join(f"https://{one}:2379" for one in servers), "etcd-cafile": etcd_ca, "etcd-certfile": etcd_client,
+        }  # fmt: skip
+        self.manifest(host, "kube-apiserver", {flag: f"{folder}/{name}" for flag, name in files.items()} | others)
+        files = shared | {
+            "root-ca-file": "ca.crt",
+            "cluster-signing-cert-file": "ca.crt",
+            "cluster-signing-key-file": "ca.key",
+            "service-account-private-key-file": "sa.key",
+        }
+        self.manifest(
+            host,
+            "kube-controller-manager",
+            {flag: f"{folder}/{name}" for flag, name in files.items()}
+            | {"kubeconfig": f"{HOME}/controller-manager.conf"},
+        )
+        self.manifest(host, "kube-scheduler", {"kubeconfig": f"{HOME}/scheduler.conf"})
+
+    def files(self):
+        paths = (
+            path
+            for host in self.hosts
+            for top in ("etc", KUBELET_PKI[1:])
+            for path in (self.folder / host / top).rglob("*")
+        )
+        return {str(path.relative_to(self.folder)): path.read_bytes() for path in paths if path.is_file()}

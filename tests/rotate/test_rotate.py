@@ -1,0 +1,133 @@
+"""cert_rotate on the true cluster. The tests share one, and each goes on from where the last left it."""
+
+import shutil
+import time
+
+import pytest
+
+from lab import ageing, faults, pki, plays
+from lab.api import Api
+from lab.host import succeeds, wait_for
+from lab.pods import workloads
+from lab.site import ENDPOINT, PKI
+from tests.helpers import Play, accepts, preflight, secrets_in, token_from
+
+EVERYTHING = "cluster,front_proxy,etcd,service_account"
+
+
+@pytest.fixture
+def cluster(pods_cluster):
+    return pods_cluster
+
+
+def rotate(cluster, name, authorities, *arguments, inventory=None, **variables):
+    variables |= {"cert_rotate_id": name, "cert_rotate_authorities": authorities}
+    return Play("kubetrust.pki.rotate", inventory or plays.inventory(cluster), *arguments, **variables)
+
+
+def test_it_refuses_to_start_and_changes_nothing(cluster):
+    before = faults.files_of(cluster)
+    assert (
+        "would be cut off: w1"
+        in rotate(cluster, "no", EVERYTHING, "--limit=control_plane").finish(succeeds=False).output
+    )
+    key = cluster["w1"].path(f"{PKI}/ca.crt")
+    key.write_text(pki.authority().pem)
+    assert "It has errors: w1 (ca_mismatch)" in rotate(cluster, "no", EVERYTHING).finish(succeeds=False).output
+    key.write_bytes(before[key])
+    assert faults.files_of(cluster) == before and not cluster["m1"].path("/var/lib/kubetrust-pki").exists()
+
+
+def test_all_four_through_retire_with_a_kill_on_the_way(cluster):
+    m1, m2, _m3 = cluster.masters
+    manifests = {path: data for path, data in faults.files_of(cluster).items() if "manifests" in path.parts}
+    old_admin, old_ca, old_token = (
+        Api(cluster.admin_kubeconfig, ENDPOINT),
+        cluster.ca_file.read_text(),
+        token_from(cluster, m1),
+    )
+    for name in ("apiserver-etcd-client", "apiserver-kubelet-client"):
+        for suffix in (".crt", ".key"):
+            shutil.copy(m1.path(f"{PKI}/{name}{suffix}"), m1.path(f"/root/{name}{suffix}"))
+
+    def old_pairs_work():
+        pair = ("--cert", "/root/apiserver-kubelet-client.crt", "--key", "/root/apiserver-kubelet-client.key")
+        return [
+            succeeds(lambda: cluster.etcdctl(m1, "endpoint", "health", pair="/root/apiserver-etcd-client")),
+            succeeds(lambda: m1.run("curl", "-fsSm5", "--cacert", f"{PKI}/ca.crt", *pair, "https://w1:10250/pods")),
+        ]
+
+    workloads.start_caller_pod(cluster)
+    (caller,) = workloads.running_pods(cluster, "caller")
+    with workloads.outside_client(cluster) as calls:
+        killed = rotate(cluster, "all", EVERYTHING, "-vvvv")
+        killed.await_output("[trust] m2: restart")
+        wait_for(lambda: not cluster.direct_api(m2).answers("/livez/ping"), "m2's restart", 180)
+        killed.kill()
+        assert secrets_in(killed.output, cluster) == []
+        switched = rotate(cluster, "all", EVERYTHING, "-vvvv").finish()
+    in_pod = workloads.caller_pod_calls(cluster)
+    assert calls.refusals == in_pod.refusals == [] and max(calls.longest_gap, in_pod.longest_gap) < 15
+    assert (
+        workloads.running_pods(cluster, "caller")[0]["status"]["containerStatuses"]
+        == caller["status"]["containerStatuses"]
+    )
+    assert secrets_in(killed.output + switched.output, cluster) == [] and old_pairs_work() == [True, True]
+
+    blocked = rotate(cluster, "all", EVERYTHING, cert_rotate_until="retire").finish(succeeds=False).output
+    assert (
+        "rotation_in_progress" in blocked
+        and "[rotation_blocked]" in blocked
+        and f"pod default/{caller['metadata']['name']}" in blocked
+    )
+    assert old_admin.answers("/api/v1/nodes") and accepts(cluster, m1, old_token)
+
+    cluster.fetch_admin_kubeconfig()
+    output = (
+        rotate(cluster, "all", EVERYTHING, cert_rotate_until="retire", cert_rotate_restart_pods=True).finish().output
+    )
+    assert "Hand out again" in output and "/var/lib/kubetrust-pki/backups" in output
+    old_admin.context.load_verify_locations(m1.path(f"{PKI}/ca.crt"))
+    assert old_admin.send("GET", "/api/v1/nodes")[0] == 401 and old_pairs_work() == [False, False]
+    assert not any(accepts(cluster, master, old_token) for master in cluster.masters)
+    everywhere = cluster.kubectl("get", "configmaps,secrets", "--all-namespaces", "--output=json") + repr(
+        faults.files_of(cluster)
+    )
+    assert old_ca.splitlines()[5] not in everywhere and pki.b64(old_ca)[400:460] not in everywhere
+    assert (
+        manifests.items() <= faults.files_of(cluster).items()
+        and preflight(cluster, succeeds=True).report["findings"] == []
+    )
+    assert workloads.caller_pod_calls(cluster, time.time() - 5).refusals == []
+
+    before, again = faults.files_of(cluster), rotate(cluster, "all", EVERYTHING, cert_rotate_until="retire").finish()
+    assert faults.files_of(cluster) == before and not any(again.count(host.name, "changed") for host in cluster.joined)
+    cluster.kubectl("delete", "deployment", "caller")
+
+
+def test_a_rollback_keep_key_and_then_kubeadm_joins_and_renews(cluster):
+    m1, path = cluster["m1"], f"{PKI}/front-proxy-ca.crt"
+    before = m1.path(path).read_text()
+    rotate(cluster, "back", "front_proxy").finish()
+    assert m1.path(path).read_text().count("BEGIN") == 2
+    rotate(cluster, "back", "front_proxy", cert_rotate_until="rollback").finish()
+    assert m1.path(path).read_text() == before
+
+    ageing.age(m1, path, days=ageing.EXPIRING)
+    for master in cluster.masters[1:]:
+        shutil.copy(m1.path(path), master.path(path))
+    (fix,) = {one["fix"] for one in preflight(cluster, succeeds=True).report["findings"]}
+    playbook, _flag, _inventory, *arguments = fix.partition("ansible-playbook ")[2].split()
+    leaf = m1.path(f"{PKI}/front-proxy-client.crt").read_text()
+    Play(playbook, plays.inventory(cluster), *arguments).finish()
+    assert (
+        m1.path(f"{PKI}/front-proxy-client.crt").read_text() == leaf
+        and preflight(cluster, succeeds=True).report["findings"] == []
+    )
+
+    cluster.join(cluster["w2"])
+    cluster.approve_by_hand()
+    assert workloads.nodes_that_run_pods(cluster) == ["m1", "m2", "m3", "w1", "w2"]
+    m1.run("kubeadm", "certs", "renew", "all")
+    faults.wait_until_served(m1)
+    assert "w2" in m1.run("kubectl", "--kubeconfig=/etc/kubernetes/admin.conf", "get", "nodes")

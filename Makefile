@@ -57,6 +57,9 @@ sanity: $(READY)
 	set -e; scratch=$$(mktemp -d); trap 'rm -rf "$$scratch"' EXIT; export ANSIBLE_COLLECTIONS_PATH=$$scratch; \
 	ansible-galaxy collection build --output-path "$$scratch" </dev/null; \
 	ansible-galaxy collection install "$$scratch"/*.tar.gz </dev/null; \
+	cp docs/examples/execution-environment.yml "$$scratch"; \
+	ansible-builder create --file "$$scratch/execution-environment.yml" --context "$$scratch/context"; \
+	ansible-builder introspect "$$scratch" | grep cryptography; \
 	cd "$$scratch/ansible_collections/kubetrust/pki"; \
 	antsibull-docs lint-collection-docs --plugin-docs --validate-collection-refs=self . </dev/null; \
 	XDG_CONFIG_HOME=$${XDG_CONFIG_HOME:-$$HOME/.config} HOME=$(CURDIR)/build/home ansible-test sanity --local --python $$(python -c 'import sys; print("%d.%d" % sys.version_info[:2])') </dev/null

@@ -8,13 +8,15 @@ import re
 import statistics
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from lab import LabError, pki
+from bench import timing
+from lab import LabError, pki, plays
 from lab.cluster import Cluster
 from lab.host import wait_for
 from lab.interposer import Interposer
@@ -98,13 +100,30 @@ def fleet() -> None:
             statistics.median(one[0] for one in rounds),
             statistics.median(one[1]["seconds"] for one in rounds),
         )
-        print(f"500 nodes: floor {floor:.1f} s, csr_approve_wait {ours:.1f} s, ratio {ours / floor:.2f} (target 1.25)")
+        print(f"500 nodes: floor {floor:.1f} s, csr_approve_wait {ours:.1f} s, ratio {ours / floor:.2f} (target 1.10)")
         print(f"  each round: {[(round(one[0], 1), round(one[1]['seconds'], 1)) for one in rounds]}")
         print(
             f"  returned at most {max(one[1]['after_evidence'] for one in rounds):.2f} s after the last certificate (target 1)"
         )
         print(
             f"50 nodes: kubectl loop {_kubectl_loop(cluster, 50):.1f} s, csr_approve_wait {_module(cluster, 50)['seconds']:.1f} s"
+        )
+
+
+def whole_task() -> None:
+    """As users meet it: a play of that one task, less a play of one ping. The kubelets start when a ping would have ended."""
+    with fast_cluster() as cluster:
+        inventory, ratios = plays.inventory(cluster), []
+        ping = timing.one_task(cluster.folder, "localhost", {"ping": None})
+        for _round in range(ROUNDS):
+            floor, start_up = _floor(cluster, 300), timing.playbook(ping, inventory).seconds
+            with _fleet(cluster, 300) as kubelets:
+                options = {"kubeconfig": str(cluster.admin_kubeconfig), "nodes": list(kubelets.addresses)}
+                task = timing.one_task(cluster.folder, "localhost", {"kubetrust.pki.csr_approve_wait": options})
+                threading.Timer(start_up, kubelets.start).start()
+                ratios.append((timing.playbook(task, inventory).seconds - start_up) / floor)
+        print(
+            f"300 nodes as a whole task: {statistics.median(ratios):.2f} times the floor (target 1.25); each round {[round(one, 2) for one in ratios]}"
         )
 
 

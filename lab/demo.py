@@ -1,4 +1,4 @@
-"""`make demo`: joins nodes, breaks the cluster, shows the diagnosis, and repairs it."""
+"""`make demo`: installs a cluster, approves its nodes, breaks it, shows the diagnosis, and repairs it."""
 
 from __future__ import annotations
 
@@ -8,11 +8,14 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from lab import BUILD, PROJECT, LabError, faults, kubelet, pki, plays
+from lab import BUILD, PROJECT, LabError, ageing, faults, kubelet, pki, plays, seal
 from lab.cluster import Cluster
 from lab.modules import ModuleRun
+from lab.pods import workloads
+from lab.pods.cluster import PodsCluster
+from lab.site import PKI, Site
 
-EXAMPLES = PROJECT / "docs/examples"
+EXAMPLES, REPORT = PROJECT / "docs/examples", BUILD / "demo-report"
 _QUIET = {
     "ANSIBLE_DISPLAY_OK_HOSTS": "0",
     "ANSIBLE_DISPLAY_SKIPPED_HOSTS": "0",
@@ -24,58 +27,65 @@ def say(text: str) -> None:
     print(f"\n=== {text}", flush=True)
 
 
-def play(cluster: Cluster, playbook: str | Path, **variables: Any) -> None:
-    if plays.start_playbook(playbook, plays.inventory(cluster), variables=variables, env=_QUIET, capture=False).wait(
-        600
-    ):
+def play(cluster: Site[Any], playbook: str | Path, **variables: Any) -> None:
+    """Shows what the roles say, without Ansible's own line for each task."""
+    with plays.start_playbook(playbook, plays.inventory(cluster), variables=variables, env=_QUIET) as process:
+        for line in process.stdout or ():
+            if line.strip() and not line.startswith(("included: ", "changed: ", "TASK [kubetrust")):
+                print(line.rstrip("* \n"), flush=True)
+    if process.returncode:
         raise LabError(f"{playbook} failed")
 
 
-def show_nodes(cluster: Cluster) -> None:
-    print(cluster.kubectl("get", "nodes"))
-    for name in cluster.hosts:
-        answer = cluster.kubectl("get", f"--raw=/api/v1/nodes/{name}/proxy/healthz")
-        print(f"The API server calls {name}'s kubelet: {answer}")
-
-
-def tour(cluster: Cluster) -> None:
-    m1, m2, m3 = cluster.masters
-    say("Joining five real kubelets with docs/examples/install.yml")
-    for host in cluster.hosts.values():
-        kubelet.prepare(cluster, host, lease_seconds=40)
-    play(cluster, EXAMPLES / "install.yml", admin_kubeconfig=cluster.admin_kubeconfig)
-    show_nodes(cluster)
-
+def break_quietly(cluster: Site[Any]) -> None:
+    m1, _m2, m3 = cluster.masters
     say("Breaking the cluster in ways that `kubectl get nodes` does not show")
-    faults.dangle_user(m1)
-    faults.reissue(m1, "front-proxy-client", ca="front-proxy-ca", days=(-356, 9))
-    faults.new_service_account_key(cluster, m2)
+    ageing.age(m1, f"{PKI}/front-proxy-client.crt", days=(-356, 9))
     faults.reissue(m3, "apiserver", without=["api.lab.test"])
     faults.wait_until_served(m3)
     faults.set_server(cluster["w1"], kubelet.KUBECONFIG, "https://m1:6443")
-    mistyped = cluster["w2"].path(kubelet.KUBECONFIG)
-    original = mistyped.read_text()
-    mistyped.write_text(original.replace(":443", ":8443"))
-    play(
-        cluster,
-        "kubetrust.pki.preflight",
-        cert_preflight_fail_on="never",
-        cert_preflight_report_dir=BUILD / "demo-report",
-    )
 
-    say("Correcting w2's port by hand, and the rest with docs/examples/repair.yml")
-    mistyped.write_text(original)
-    play(cluster, EXAMPLES / "repair.yml")
 
+def diagnose_and_repair(cluster: Site[Any], repair: str | Path, **variables: Any) -> None:
+    say("Diagnosing, with kubetrust.pki.preflight")
+    play(cluster, "kubetrust.pki.preflight", cert_preflight_fail_on="never", cert_preflight_report_dir=REPORT)
+    say(f"Repairing, with {Path(repair).name}")
+    play(cluster, repair, **variables)
     say("The preflight again")
     play(
         cluster,
         "kubetrust.pki.preflight",
         cert_preflight_fail_on="unchecked",
-        cert_preflight_report_dir=BUILD / "demo-report/repaired",
+        cert_preflight_report_dir=REPORT / "repaired",
     )
-    show_nodes(cluster)
-    say(f"The diagnosis of the broken cluster is in {BUILD}/demo-report/report.html")
+    print(cluster.kubectl("get", "nodes"))
+
+
+def with_pods() -> None:
+    say("Booting four hosts with systemd and sshd, and a load balancer")
+    with PodsCluster("demo") as cluster:
+        say("Installing with docs/examples/install.yml: kubeadm init, the preflight, kubeadm join, and the approval")
+        play(cluster, EXAMPLES / "install.yml")
+        cluster.fetch_admin_kubeconfig()
+        print(cluster.kubectl("get", "nodes"))
+        break_quietly(cluster)
+        cluster["m2"].run("kubeadm", "certs", "renew", "scheduler.conf")
+        faults.from_another_ca(cluster["w1"], "/var/lib/kubelet/pki/kubelet-client-current.pem", cluster["m1"])
+        diagnose_and_repair(cluster, "kubetrust.pki.repair", cert_repair_actions="all")
+        say(
+            f"A new pod starts, and answers `kubectl logs` and `exec`, on {', '.join(workloads.nodes_that_run_pods(cluster))}"
+        )
+
+
+def without_pods() -> None:
+    say("A cluster with pods needs root and a writable cgroup2. Showing one with no pods")
+    with Cluster("demo") as cluster:
+        say("Starting five kubelets, and approving them with kubetrust.pki.approve")
+        for name in cluster.hosts:
+            cluster.start_kubelet(name, lease_seconds=40)
+        play(cluster, "kubetrust.pki.approve", csr_approve_kubeconfig=cluster.admin_kubeconfig)
+        break_quietly(cluster)
+        diagnose_and_repair(cluster, EXAMPLES / "repair.yml")
 
 
 def without_lab() -> None:
@@ -94,6 +104,5 @@ if __name__ == "__main__":
     if "--without-lab" in sys.argv:
         without_lab()
     else:
-        say("Starting etcd, three API servers behind HAProxy, and a signer")
-        with Cluster("demo") as running:
-            tour(running)
+        with_pods() if seal.has_pods() else without_pods()
+        say(f"The diagnosis of the broken cluster is in {REPORT}/report.html")

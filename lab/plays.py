@@ -62,7 +62,6 @@ def start_playbook(
     *arguments: str,
     variables: dict[str, Any] | None = None,
     env: dict[str, str] | None = None,
-    capture: bool = True,
 ) -> subprocess.Popen[str]:
     program = Path(sys.executable).with_name("ansible-playbook")
     return subprocess.Popen(
@@ -79,7 +78,7 @@ def start_playbook(
             *arguments,
         ],
         stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE if capture else None,
+        stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
         env=os.environ | environment() | (env or {}),

@@ -58,9 +58,13 @@ def require_sealed() -> None:
         raise LabError("the lab changes mounts and routes, so it runs only under `python -m lab run COMMAND`")
 
 
+def has_pods() -> bool:
+    return bool(os.environ.get(_CGROUP))
+
+
 def cgroup() -> Path:
     """Where hosts that run systemd make their own."""
-    if not os.environ.get(_CGROUP):
+    if not has_pods():
         raise LabError(why_no_pods() or "it was not started with `python -m lab run`")
     return Path(os.environ[_CGROUP])
 

@@ -10,7 +10,6 @@ from ansible_collections.kubetrust.pki.plugins.module_utils._workflows.cluster_p
 from ansible_collections.kubetrust.pki.plugins.module_utils._workflows.kubeconfig_loopback import kubeconfig_loopback
 from ansible_collections.kubetrust.pki.plugins.module_utils._workflows.kubeconfig_verify import kubeconfig_verify
 
-from lab import pki
 from lab.modules import ModuleRun
 
 _CORES = {
@@ -31,16 +30,3 @@ def call(name, **options):
     given = {key: str(value) if hasattr(value, "parts") else value for key, value in options.items()}
     full = {key: spec.get("default") for key, spec in arguments.items()} | given
     return _edge.result_of(full, lambda: _CORES[name](full))[0]
-
-
-def kubeconfig(server, authority, user, **cluster):
-    return {
-        "apiVersion": "v1",
-        "kind": "Config",
-        "clusters": [
-            {"name": "c", "cluster": {"server": server, "certificate-authority-data": pki.b64(authority), **cluster}}
-        ],
-        "users": [{"name": "u", "user": user}],
-        "contexts": [{"name": "x", "context": {"cluster": "c", "user": "u"}}],
-        "current-context": "x",
-    }

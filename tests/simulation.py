@@ -23,8 +23,8 @@ from ansible_collections.kubetrust.pki.plugins.module_utils._x509.names import p
 from ansible_collections.kubetrust.pki.plugins.plugin_utils._procedure.cluster_run import ClusterRun
 
 from lab import pki
+from lab.trees import KUBELET_PKI
 from tests.core import call
-from tests.kubeadm_trees import KUBELET_PKI
 
 decode = codec.Decoder(records, steps, work, issuing)
 

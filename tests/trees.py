@@ -3,16 +3,8 @@
 import json
 
 from lab import pki
-from tests.core import kubeconfig
+from lab.trees import ENDPOINT, SERVICE, kubeconfig
 
-ENDPOINT = "https://api.example.test:443"
-SERVICE = [
-    "kubernetes",
-    "kubernetes.default",
-    "kubernetes.default.svc",
-    "kubernetes.default.svc.cluster.local",
-    "10.96.0.1",
-]
 LAYOUTS = ("kubeadm", "kubespray", "openshift3", "openshift4", "k3s", "rke2")
 
 

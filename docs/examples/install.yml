@@ -28,7 +28,9 @@
       ansible.builtin.slurp:
         src: /etc/kubernetes/pki/ca.crt
       register: cluster_ca
+      tags: [cert_preflight]
 
+# With --tags, an included role runs only if its tasks have the tag too: that is what `apply` is for.
 - name: Check that each host will get through
   hosts: control_plane:workers
   become: true
@@ -37,6 +39,8 @@
     - name: Check the cluster's trust
       ansible.builtin.include_role:
         name: kubetrust.pki.cert_preflight
+        apply: {tags: [cert_preflight]}
+      tags: [cert_preflight]
       vars:
         cert_preflight_ca_cert: "{{ hostvars[groups['control_plane'][0]].cluster_ca.content | b64decode }}"
 
@@ -65,6 +69,8 @@
     - name: Approve the CSRs and wait until the nodes work
       ansible.builtin.include_role:
         name: kubetrust.pki.csr_approve
+        apply: {tags: [csr_approve]}
+      tags: [csr_approve]
       vars:
         csr_approve_kubeconfig: /etc/kubernetes/admin.conf
         csr_approve_delegates: "{{ groups['control_plane'] }}"

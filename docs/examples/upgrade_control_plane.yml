@@ -10,6 +10,8 @@
     - name: Check the cluster's trust before each master
       ansible.builtin.include_role:
         name: kubetrust.pki.cert_preflight
+        apply: {tags: [cert_preflight]}
+      tags: [cert_preflight]
 
     - name: Run kubeadm upgrade
       ansible.builtin.import_tasks: tasks/upgrade_node.yml
@@ -48,6 +50,8 @@
     - name: Approve the CSRs and wait until the new kubelet works
       ansible.builtin.include_role:
         name: kubetrust.pki.csr_approve
+        apply: {tags: [csr_approve]}
+      tags: [csr_approve]
       vars:
         csr_approve_kubeconfig: /etc/kubernetes/admin.conf
         csr_approve_delegates: "{{ groups['control_plane'] }}"

@@ -38,7 +38,11 @@ options:
       - C(kubelet_version) is the version that it must report, such as V(1.34) or V(v1.34.3).
     type: list
     elements: raw
-    required: true
+  node_selector:
+    description:
+      - In place of O(nodes), the registered Nodes that match this label selector, or every one for V(*).
+      - Only their own requests are approved, never a bootstrap.
+    type: str
   reserved_addresses:
     description:
       - Names, IPs and CIDRs that no serving certificate may hold, such as a floating API address.
@@ -115,17 +119,38 @@ approved:
   type: list
   elements: str
 left_pending:
-  description: The named nodes' CSRs that it did not approve, each with C(name), C(node), C(code) and C(message).
+  description: The named nodes' CSRs that it did not approve.
   returned: always
   type: list
   elements: dict
+  contains:
+    name: {description: The CSR's name., type: str}
+    node: {description: The node that it is for., type: str}
+    code: {description: "Why, as one of the codes in docs/findings.md.", type: str}
+    message: {description: "Why, in words.", type: str}
 nodes:
-  description:
-    - For each node, C(done), C(state) and C(timeline), a list of C(seconds) and C(event).
-    - C(state) is V(ready), V(registered), the code of the finding that holds the node up, or V(unknown) if the API could not tell.
+  description: An entry for each node, under its name.
   returned: always
   type: dict
-  sample: {w1: {done: true, state: ready, timeline: [{seconds: 2.4, event: ready}]}}
+  contains:
+    done: {description: Whether it works., type: bool}
+    state:
+      description: V(ready), V(registered), the code of the finding that holds the node up, or V(unknown) if the API could not tell.
+      type: str
+    approved:
+      description: Its CSRs among RV(approved).
+      type: list
+      elements: dict
+      contains:
+        name: {description: The CSR's name., type: str}
+        kind: {description: V(client) or V(serving)., type: str}
+    timeline:
+      description: What was awaited when.
+      type: list
+      elements: dict
+      contains:
+        seconds: {description: Since the call began., type: float}
+        event: {description: What happened., type: str}
 serving_proof:
   description: The proof that was used.
   returned: when the API answered
@@ -159,7 +184,8 @@ OPENSHIFT_BOOTSTRAPPERS = [
     "system:serviceaccount:openshift-infra:node-bootstrapper",
 ]
 ARGUMENTS = {
-    "nodes": {"type": "list", "elements": "raw", "required": True},
+    "nodes": {"type": "list", "elements": "raw"},
+    "node_selector": {"type": "str"},
     "reserved_addresses": {"type": "list", "elements": "str", "default": []},
     "wait_state": {"choices": ["ready", "registered"], "default": "ready"},
     "serving_proof": {"choices": ["auto", "proxy", "direct", "issued", "none"], "default": "auto"},
@@ -174,7 +200,10 @@ ARGUMENTS = {
 
 
 def main() -> None:
-    module = AnsibleModule(ARGUMENTS, required_together=[("client_cert", "client_key")], supports_check_mode=True)
+    either, both = [("nodes", "node_selector")], [("client_cert", "client_key")]
+    module = AnsibleModule(
+        ARGUMENTS, required_one_of=either, mutually_exclusive=either, required_together=both, supports_check_mode=True
+    )
     _edge.run(
         module,
         lambda: approve_and_wait(module.params, check_mode=module.check_mode),

@@ -70,7 +70,7 @@ class ControllerAction(ActionBase):  # type: ignore[misc]
     def run(self, tmp: None = None, task_vars: dict[str, Any] | None = None) -> dict[str, Any]:
         result: dict[str, Any] = super().run(tmp, task_vars)
         require_lockstep(self._task)
-        self.variables, self.settings = task_vars or {}, plain(self._task.args["settings"])
+        self.variables, self.settings = task_vars or {}, plain(self._task.args.get("settings"))
         try:
             return {**result, "changed": False, **plain(getattr(self, self._task.args["step"])())}
         except Problem as failure:

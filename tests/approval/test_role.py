@@ -1,5 +1,6 @@
 """The csr_approve role, through the shipped plays."""
 
+import re
 import shutil
 import sys
 import time
@@ -7,9 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from lab import PROJECT, kubelet, plays, programs
+from lab import PROJECT, kubelet, pki, plays, programs
 from lab.host import run, wait_for
-from tests.helpers import LONG_ENOUGH_TO_JUDGE, PLAYS, Play, join, works
+from lab.simulated import BOOTSTRAPPER, pending_csr
+from tests.helpers import LONG_ENOUGH_TO_JUDGE, PLAYS, Play, approve, codes, join, module, works, write_json
 
 APPROVE = "kubetrust.pki.approve"
 
@@ -129,3 +131,47 @@ def test_installed_outside_the_checkout_it_joins_a_node(cluster, tmp_path, sourc
         APPROVE, plays.inventory(cluster), "--limit=w1", env=env, csr_approve_kubeconfig=cluster.admin_kubeconfig
     ).finish()
     assert works(cluster, "w1")
+
+
+def test_import_role_may_skip_the_first_host_and_each_node_gets_a_line(cluster, tmp_path):
+    cluster.start_kubelet("w2")
+    task = {"import_role": {"name": "kubetrust.pki.csr_approve"}, "when": "inventory_hostname == 'w2'"}
+    path = write_json(tmp_path / "play.yml", [{"hosts": "workers", "gather_facts": False, "tasks": [task]}])
+    output = Play(path, plays.inventory(cluster), csr_approve_kubeconfig=cluster.admin_kubeconfig).finish().output
+    assert re.search(
+        r"^w2: approved client CSR \S+, serving CSR \S+; Ready, .* the API server reaches it$", output, re.MULTILINE
+    )
+    assert works(cluster, "w2")
+
+
+def test_the_schedule_serves_renewals_past_a_node_that_is_down_and_never_a_bootstrap(cluster):
+    join(cluster, "w1", "w2")
+    cluster["w2"].systemctl("stop", "kubelet")
+    bootstrap = pending_csr(cluster, pki.csr_object("w2", "client"), BOOTSTRAPPER)
+    cluster["w1"].path("/var/lib/kubelet/pki/kubelet-server-current.pem").unlink()
+    cluster["w1"].systemctl("restart", "kubelet")
+    wait_for(lambda: list(cluster.csr_states().values()).count("Pending") == 2, "w1's renewal")
+    options = {"csr_approve_kubeconfig": cluster.admin_kubeconfig, "csr_approve_wait_timeout": LONG_ENOUGH_TO_JUDGE}
+    output = Play("kubetrust.pki.approve_renewals", plays.inventory(cluster), **options).finish(succeeds=False).output
+    assert works(cluster, "w1") and "w2: " in output
+    assert [name for name, state in cluster.csr_states().items() if state == "Pending"] == [bootstrap]
+    assert list(approve(cluster, None, node_selector="kubernetes.io/hostname=w1")["nodes"]) == ["w1"]
+    assert codes(approve(cluster, None, node_selector="no=such")) == ["invalid_input"]
+
+
+def test_a_stopped_cloud_kubelets_flags_are_read_from_its_unit(cluster):
+    unit = cluster["w1"].path("/etc/systemd/system/kubelet.service")
+    cluster["w1"].write(
+        "/etc/systemd/system/kubelet.service",
+        "[Service]\nExecStart=/kubelet --cloud-provider external --hostname-override=Own\n",
+    )
+    try:
+        node = module("_kubelet_info", cluster["w1"], restart_timeout=0)["node"]
+    finally:
+        unit.unlink()
+    assert (node["name"], node["addresses"]) == ("own", None)
+
+
+def test_host_requirements_leaves_a_ready_host_alone(cluster):
+    play = Play("kubetrust.pki.host_requirements", plays.inventory(cluster), "--limit=w1").finish()
+    assert play.count("w1", "changed") == 0 and "Look for the libraries" in play.output

@@ -88,10 +88,7 @@ def test_a_node_joins_through_each_kind_of_proxy(cluster, tmp_path, scheme):
         result = approve(cluster, ["n0"], kubeconfig=between.kubeconfig, env={"NO_PROXY": "*"})
         assert result["nodes"]["n0"]["done"] and set(between.logins) == {LOGIN}, result
         verified = module("kubeconfig_verify", path=between.kubeconfig)
-    if scheme == "http":
-        assert verified["identity"] and verified["findings"] == []
-    else:
-        assert not verified["failed"] and codes(verified, "unchecked") == ["not_checked"]
+    assert verified["identity"] and verified["findings"] == []
 
 
 def test_an_untrusted_https_proxy_gets_no_password(cluster, tmp_path):
@@ -115,7 +112,7 @@ def test_a_dead_proxy_is_named_without_its_password(cluster, tmp_path, scheme):
     with proxy(cluster, tmp_path, scheme) as dead:
         pass
     results = [approve(cluster, ["n0"], kubeconfig=dead.kubeconfig, wait_timeout=1, request_timeout=1)]
-    results += [module("kubeconfig_verify", path=dead.kubeconfig)] if scheme == "http" else []
+    results += [module("kubeconfig_verify", path=dead.kubeconfig)]
     for result in results:
         assert codes(result) == ["refused"] and f"proxy {scheme}://127.0.0.1" in result["msg"]
         assert "secret" not in json.dumps(result)

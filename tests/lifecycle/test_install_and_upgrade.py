@@ -24,7 +24,11 @@ def test_install_upgrade_and_reboot():
             master.write(f"{PATCHES}/kube-apiserver.json", '{"spec": {"terminationGracePeriodSeconds": 3}}')
         Play(EXAMPLES / "install.yml", inventory).finish()
         cluster.fetch_admin_kubeconfig()
-        assert_sound(cluster, programs.PREVIOUS)
+        assert (
+            "4 hosts: 0 errors, 0 warnings"
+            in Play(EXAMPLES / "install.yml", inventory, "--tags=cert_preflight").finish().output
+        )
+        assert workloads.nodes_that_run_pods(cluster) == NODES
 
         wanted = {"kubernetes_version": programs.CURRENT, "new_programs": programs.kubernetes(programs.CURRENT)}
         Play(EXAMPLES / "upgrade_control_plane.yml", inventory, **wanted).finish()

@@ -15,8 +15,8 @@ from ansible_collections.kubetrust.pki.plugins.module_utils._x509.names import E
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
 
 from lab import ageing, pki
+from lab.trees import HOME, KUBELET_PKI, PKI, Trees
 from tests import trees
-from tests.kubeadm_trees import HOME, KUBELET_PKI, PKI, Site
 from tests.simulation import Killed, Simulation, parsed, run_with_a_kill_after_every_step
 
 ALL = Repair(tuple(one for one in Action if one is not Action.ENDPOINT), mends_all=True)
@@ -42,7 +42,7 @@ def expire_everything(site):
 
 @pytest.fixture
 def site(tmp_path):
-    return Site(tmp_path)
+    return Trees(tmp_path)
 
 
 def test_a_healthy_cluster_is_left_byte_for_byte(site):
@@ -55,7 +55,7 @@ def test_a_healthy_cluster_is_left_byte_for_byte(site):
 def test_a_fully_expired_cluster_comes_back_wherever_the_run_is_killed(tmp_path, shape):
     outcomes = []
     for is_killed in (False, True):
-        site = Site(tmp_path / str(is_killed), **SHAPES[shape])
+        site = Trees(tmp_path / str(is_killed), **SHAPES[shape])
         expire_everything(site)
         simulation = Simulation(site)
         assert not any("kube-apiserver" in running for running in simulation.running.values())
@@ -88,8 +88,8 @@ def test_a_kubelets_key_is_made_on_its_own_host(site):
 
 
 def test_a_node_of_another_cluster_gets_no_certificate(tmp_path):
-    site = Site(tmp_path)
-    Site(tmp_path, ["w1"])
+    site = Trees(tmp_path)
+    Trees(tmp_path, ["w1"])
     age_by_foreign_ca = site.client("system:node:w1", ca=pki.authority(), days=ageing.EXPIRED)
     site.save("w1", f"{KUBELET_PKI}/kubelet-client-2030.pem", age_by_foreign_ca)
     before = site.files()
@@ -167,7 +167,7 @@ def test_names_of_a_cluster_domain_of_its_own_are_added_and_stored(site):
 
 
 def test_kubesprays_admin_conf_on_its_own_master_is_left_alone(tmp_path):
-    site = Site(tmp_path, layout="kubespray")
+    site = Trees(tmp_path, layout="kubespray")
     for host in site.masters:
         site.config(host, "admin", site.client("kubernetes-admin").as_user, f"https://{site.addresses[host]}:6443")
     before = site.files()
@@ -211,7 +211,7 @@ def test_etcds_own_certificates_are_renewed_without_a_restart_while_a_member_is_
 
 
 def test_one_master_is_announced_and_check_mode_changes_nothing(tmp_path):
-    site = Site(tmp_path, ["m1"])
+    site = Trees(tmp_path, ["m1"])
     age(site, "m1", FRONT_PROXY)
     simulation, before = Simulation(site), site.files()
     assert (
@@ -337,7 +337,7 @@ def test_a_ca_and_an_external_cas_leaves_are_left_to_the_operator(site):
     [("k3s", "k3s certificate rotate"), ("rke2", "tls-san"), ("openshift4", "Recovering"), ("openshift3", "redeploy")],
 )
 def test_other_distributions_get_their_own_procedure(tmp_path, layout, words):
-    site = Site(tmp_path, [])
+    site = Trees(tmp_path, [])
     trees.Cluster(layout).write(tmp_path, "m1")
     site.hosts, site.masters, site.members = ["m1"], ["m1"], ["m1"]
     simulation, before = Simulation(site), site.files()

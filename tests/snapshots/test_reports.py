@@ -22,7 +22,7 @@ from ansible_collections.kubetrust.pki.plugins.plugin_utils._reports import (
 )
 
 from lab import PROJECT, ageing, pki, programs
-from tests.kubeadm_trees import PKI, Site
+from lab.trees import PKI, Trees
 from tests.simulation import Simulation
 
 HOSTILE = '<img src=x onerror="alert(1)">\\ {{ 7 * 7 }}\n\x1b[2J'
@@ -30,7 +30,7 @@ HOSTILE = '<img src=x onerror="alert(1)">\\ {{ 7 * 7 }}\n\x1b[2J'
 
 @pytest.fixture(scope="module")
 def broken(tmp_path_factory):
-    site = Site(tmp_path_factory.mktemp("broken"))
+    site = Trees(tmp_path_factory.mktemp("broken"))
     site.save("m1", f"{PKI}/apiserver-kubelet-client.crt", site.client(HOSTILE, ca=pki.authority(HOSTILE)))
     ageing.redate(site.path("m2", f"{PKI}/apiserver.crt"), [site.ca], ageing.EXPIRING)
     cluster = Simulation(site).cluster()
@@ -111,7 +111,7 @@ def test_the_timeline_counts_whole_days_left(broken, seconds_left, shown):
 
 
 def test_each_cluster_is_judged_alone_and_the_worst_comes_first(tmp_path):
-    sites = {name: Site(tmp_path / name, ("m1", "w1"), network=n) for n, name in enumerate(("sound", "soon", "worst"))}
+    sites = {name: Trees(tmp_path / name, ("m1", "w1"), network=n) for n, name in enumerate(("sound", "soon", "worst"))}
     ageing.redate(sites["soon"].path("m1", f"{PKI}/apiserver.crt"), [sites["soon"].ca], (-1, 90))
     sites["worst"].put("m1", f"{PKI}/sa.pub", "")
     snapshots = {name: Simulation(site).cluster() for name, site in sites.items()}

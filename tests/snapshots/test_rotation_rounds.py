@@ -12,7 +12,7 @@ from ansible_collections.kubetrust.pki.plugins.module_utils._procedures.rotation
 from ansible_collections.kubetrust.pki.plugins.module_utils._x509 import keys
 
 from lab import PROJECT, ageing, pki
-from tests.kubeadm_trees import HOME, PKI, Site
+from lab.trees import HOME, PKI, Trees
 from tests.simulation import Killed, Simulation, parsed, run_with_a_kill_after_every_step
 
 EVERYTHING = ("cluster", "front_proxy", "etcd", "service_account")
@@ -60,7 +60,7 @@ def holders_of_old_authorities(simulation):
 
 @pytest.mark.parametrize("shape", SHAPES)
 def test_every_state_between_two_steps_keeps_every_link_whole(tmp_path, shape):
-    site = Site(tmp_path, **SHAPES[shape])
+    site = Trees(tmp_path, **SHAPES[shape])
     simulation, before = Simulation(site), site.files()
     outsider = old_kubeconfig(simulation)
     assert simulation.run(rotate(), after_step=keeping_links_whole(simulation, outsider)) == {}
@@ -83,7 +83,7 @@ def test_every_state_between_two_steps_keeps_every_link_whole(tmp_path, shape):
 
 
 def test_it_can_be_killed_after_every_step(tmp_path):
-    simulation = Simulation(Site(tmp_path, ("e1", "m1", "m2", "w1")))
+    simulation = Simulation(Trees(tmp_path, ("e1", "m1", "m2", "w1")))
     failures, kills = run_with_a_kill_after_every_step(simulation, rotate("retire"), keeping_links_whole(simulation))
     assert (
         failures == {} and kills > 50 and simulation.found() == set() and holders_of_old_authorities(simulation) == []
@@ -100,14 +100,14 @@ def test_it_can_be_killed_after_every_step(tmp_path):
     ],
 )
 def test_one_authority_restarts_only_what_it_must(tmp_path, authority, restarted):
-    simulation = Simulation(Site(tmp_path, SMALL))
+    simulation = Simulation(Trees(tmp_path, SMALL))
     assert simulation.run(rotate("retire", (authority,)), after_step=keeping_links_whole(simulation)) == {}
     assert Counter(component for _host, component in simulation.restarts) == restarted and simulation.found() == set()
 
 
 @pytest.mark.parametrize("writes", range(1, 7))
 def test_a_rollback_works_from_any_point_before_retire(tmp_path, writes):
-    site = Site(tmp_path, ("e1", "m1", "w1"))
+    site = Trees(tmp_path, ("e1", "m1", "w1"))
     simulation, before, left = Simulation(site), site.files(), [writes]
 
     def kill(_host, own):
@@ -132,7 +132,7 @@ def test_a_rollback_works_from_any_point_before_retire(tmp_path, writes):
 
 
 def test_retire_stops_at_what_still_needs_the_old_authority(tmp_path):
-    site = Site(tmp_path, SMALL)
+    site = Trees(tmp_path, SMALL)
     simulation, old_key = Simulation(site), keys.key_id(keys.public_der(site.account_key.public_key()))
     assert simulation.run(rotate()) == {}
     token = pki.b64(f'{{"kid": "{old_key}"}}') + ".e30.x"
@@ -185,7 +185,7 @@ REFUSALS = {
 
 @pytest.mark.parametrize("cause", REFUSALS)
 def test_it_refuses_to_start_and_changes_nothing(tmp_path, cause):
-    simulation, (code, spoil) = Simulation(Site(tmp_path)), REFUSALS[cause]
+    simulation, (code, spoil) = Simulation(Trees(tmp_path)), REFUSALS[cause]
     options = {"goal": rotate()} | spoil(simulation)
     before = simulation.site.files()
     assert simulation.run(**options)["m1"] == {code} and simulation.site.files() == before
@@ -193,7 +193,7 @@ def test_it_refuses_to_start_and_changes_nothing(tmp_path, cause):
 
 
 def test_another_rotation_waits_for_the_first_and_an_old_name_does_nothing(tmp_path):
-    simulation, only = Simulation(Site(tmp_path, SMALL)), ("front_proxy",)
+    simulation, only = Simulation(Trees(tmp_path, SMALL)), ("front_proxy",)
     assert simulation.run(rotate("trust", only)) == {}
     assert simulation.run(rotate("trust", only, "second"))["m1"] == {"rotation_blocked"}
     assert simulation.run(rotate("switch", ("etcd",)))["m1"] == {"invalid_input"}
@@ -204,7 +204,7 @@ def test_another_rotation_waits_for_the_first_and_an_old_name_does_nothing(tmp_p
 
 @pytest.mark.parametrize("days", [ageing.EXPIRING, ageing.EXPIRED])
 def test_keep_key_extends_a_ca_and_reissues_no_leaf(tmp_path, days):
-    site = Site(tmp_path)
+    site = Trees(tmp_path)
     site.ca = pki.authority("kubernetes", days=days)
     for host in site.hosts:
         site.install(host)
@@ -219,7 +219,7 @@ def test_keep_key_extends_a_ca_and_reissues_no_leaf(tmp_path, days):
 
 
 def test_check_mode_prints_the_whole_plan(tmp_path):
-    simulation = Simulation(Site(tmp_path))
+    simulation = Simulation(Trees(tmp_path))
     before = simulation.site.files()
     assert simulation.run(rotate("retire"), check_mode=True) == {} and simulation.site.files() == before
     assert "[switch] m2: restart kube-apiserver, kube-controller-manager, kube-scheduler, kubelet" in simulation.said
@@ -227,7 +227,7 @@ def test_check_mode_prints_the_whole_plan(tmp_path):
 
 
 def test_keys_pass_the_controller_only_sealed(tmp_path):
-    simulation, seen = Simulation(Site(tmp_path)), []
+    simulation, seen = Simulation(Trees(tmp_path)), []
     assert simulation.run(rotate(), after_step=lambda _host, own: seen.extend(own)) == {}
     assert any(isinstance(step, steps.Unseal) for step in seen) and "PRIVATE" not in repr(seen) + repr(
         simulation.last_run

@@ -9,8 +9,8 @@ from lab import ageing, faults, pki, plays
 from lab.host import wait_for
 from lab.kubelet import BOOTSTRAP_KUBECONFIG, KUBECONFIG
 from lab.site import ENDPOINT, PKI
+from lab.trees import Trees
 from tests.helpers import Play, preflight, secrets_in, write_json
-from tests.kubeadm_trees import Site
 from tests.lab_faults import CANNOT_CONNECT
 
 API_MANIFEST = "/etc/kubernetes/manifests/kube-apiserver.yaml"
@@ -169,7 +169,7 @@ def test_the_tasks_proxy_is_not_taken_for_the_kubelets_and_import_role_may_skip_
 def test_a_fleet_of_copied_trees(tmp_path):
     hosts = {}
     for number, name in enumerate(("blue", "green")):
-        site = Site(tmp_path / name, ("m1", "w1"), endpoint=f"https://{name}.example.test:443", network=number)
+        site = Trees(tmp_path / name, ("m1", "w1"), endpoint=f"https://{name}.example.test:443", network=number)
         hosts |= {
             f"{name}-{host}": {"cert_preflight_root": str(site.folder / host), "own": name} for host in site.hosts
         }

@@ -4,7 +4,8 @@ import base64
 import dataclasses
 
 import pytest
-from ansible_collections.kubetrust.pki.plugins.module_utils._approval.rules import objects, request, reserved
+from ansible_collections.kubetrust.pki.plugins.module_utils._approval.rules import objects, policy, request, reserved
+from ansible_collections.kubetrust.pki.plugins.module_utils._approval.rules.evidence import ProofFailure
 from ansible_collections.kubetrust.pki.plugins.module_utils._approval.rules.fleet import Fleet
 from ansible_collections.kubetrust.pki.plugins.module_utils._approval.rules.objects import Lease, Node
 from ansible_collections.kubetrust.pki.plugins.module_utils._approval.rules.triage import Moment
@@ -249,3 +250,17 @@ def test_in_any_order_nothing_unfit_is_approved_and_nothing_is_done_without_evid
                     if one.kind == kind and (one.is_from_node or one.state != "pending")
                 ]
                 assert not own or own[-1].state == "issued"
+
+
+def test_a_requestor_that_is_not_authenticated_is_refused():
+    unauthenticated = dataclasses.replace(csr(pki.csr_object("w1", "client")), groups=("system:nodes",))
+    assert policy.refuse_form(unauthenticated, request.Settings()).code == "wrong_requestor"
+
+
+@pytest.mark.parametrize(("has_answered", "expected"), [(False, "stale_ready"), (True, "no_serving_cert")])
+def test_a_proofs_failure_is_told_by_its_kind_and_not_by_a_host_name(has_answered, expected):
+    fleet = fleet_of(since=900)
+    ((_node, proof),) = fleet.advance(Moment(1, 0)).proofs
+    fleet.end_proof("w1", proof, ProofFailure("dial tcp: lookup tls-node: no such host", has_answered), 1)
+    fleet.advance(Moment(1, 0))
+    assert fleet.nodes()["w1"]["state"] == expected

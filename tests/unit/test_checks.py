@@ -17,9 +17,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lab import ageing, pki
-from tests.kubeadm_trees import BOTH, HOME, HOST_ETCD, KUBELET_PKI, PKI, Site
+from lab.trees import BOTH, ENDPOINT, HOME, HOST_ETCD, KUBELET_PKI, PKI, Trees
 from tests.simulation import Simulation, failure, parsed
-from tests.trees import ENDPOINT
 
 OTHER = pki.authority("kubernetes")
 API, CONTROLLERS = "kube-apiserver", "kube-controller-manager"
@@ -149,7 +148,7 @@ HARMLESS = {
 
 @pytest.fixture
 def site(tmp_path):
-    return Site(tmp_path)
+    return Trees(tmp_path)
 
 
 @pytest.mark.parametrize("name", FAULTS)
@@ -173,7 +172,7 @@ def test_these_are_no_faults(site, name):
 
 
 def test_a_certificates_folder_of_its_own(tmp_path):
-    site = Site(tmp_path, pki_folder="/srv/pki")
+    site = Trees(tmp_path, pki_folder="/srv/pki")
     assert findings(on_disk(site)) == []
     ageing.redate(site.path("m2", "/srv/pki/apiserver.crt"), [site.ca], ageing.EXPIRED)
     ((host, finding),) = findings(on_disk(site))
@@ -189,18 +188,18 @@ def test_an_expired_file_that_nothing_uses_is_a_warning_that_says_so(site):
 
 @pytest.mark.parametrize("layout", ["kubeadm", "kubespray"])
 def test_a_host_with_only_etcd_is_judged_with_its_links_to_the_masters(tmp_path, layout):
-    site = Site(tmp_path, ("e1", "e2", "e3", "m1"), layout=layout)
+    site = Trees(tmp_path, ("e1", "e2", "e3", "m1"), layout=layout)
     assert findings(on_disk(site)) == []
-    stranger = Site(tmp_path / "other", site.hosts, layout=layout)
+    stranger = Trees(tmp_path / "other", site.hosts, layout=layout)
     shutil.copytree(stranger.folder / "e2", site.folder / "e2", dirs_exist_ok=True)
     assert verdicts(on_disk(site)) == [("e2", "ca_mismatch", "error")]
 
 
 @pytest.mark.parametrize("rebuilt", ["m1", "m2"])
 def test_of_two_masters_the_one_that_the_workers_trust_is_right(tmp_path, rebuilt):
-    site = Site(tmp_path, ("m1", "m2", "w1"))
+    site = Trees(tmp_path, ("m1", "m2", "w1"))
     shutil.rmtree(site.folder / rebuilt)
-    shutil.move(Site(tmp_path / "other", site.hosts).folder / rebuilt, site.folder)
+    shutil.move(Trees(tmp_path / "other", site.hosts).folder / rebuilt, site.folder)
     cluster = on_disk(site)
     assert {host for host, _finding in findings(cluster)} == {rebuilt} and fleet.separate_clusters(cluster) == []
     alone = findings(on_disk(site, ["m1", "m2"]))
@@ -211,7 +210,10 @@ def test_of_two_masters_the_one_that_the_workers_trust_is_right(tmp_path, rebuil
     ("hosts", "endpoint"), [(("m1",), "https://two.example.test:443"), (("m1", "m2", "w1"), ENDPOINT)]
 )
 def test_separate_clusters_are_told_apart(tmp_path, hosts, endpoint):
-    one, two = on_disk(Site(tmp_path / "1", hosts)), on_disk(Site(tmp_path / "2", hosts, endpoint=endpoint, network=1))
+    one, two = (
+        on_disk(Trees(tmp_path / "1", hosts)),
+        on_disk(Trees(tmp_path / "2", hosts, endpoint=endpoint, network=1)),
+    )
     both = ClusterSnapshot({**one.hosts, **{f"{name}-2": host for name, host in two.hosts.items()}})
     assert fleet.separate_clusters(both) == [list(hosts), [f"{name}-2" for name in hosts]]
 
@@ -250,7 +252,7 @@ def test_the_api_servers_certificate_in_memory(site, days, expected):
     ("hosts", "down", "words"), [(3, 1, "does not survive one more loss"), (5, 1, "quorum survives"), (3, 2, "is lost")]
 )
 def test_a_member_that_is_down_comes_with_the_quorums_margin(tmp_path, hosts, down, words):
-    simulation = Simulation(Site(tmp_path, [f"e{n}" for n in range(hosts)]))
+    simulation = Simulation(Trees(tmp_path, [f"e{n}" for n in range(hosts)]))
     for n in range(down):
         del simulation.running[f"e{n}"]["etcd"]
     found = findings(simulation.cluster())
@@ -302,7 +304,7 @@ def test_a_pass_is_shown_only_for_a_connection_that_worked(site):
 
 @pytest.fixture(scope="module")
 def healthy(tmp_path_factory):
-    site = Site(tmp_path_factory.mktemp("healthy"))
+    site = Trees(tmp_path_factory.mktemp("healthy"))
     return (
         site,
         on_disk(site),

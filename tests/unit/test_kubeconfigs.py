@@ -12,8 +12,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lab import pki
+from lab.trees import kubeconfig
 from tests import trees
-from tests.core import call, kubeconfig
+from tests.core import call
 from tests.helpers import codes, module
 
 CA = pki.authority()

@@ -5,7 +5,8 @@ import json
 import pytest
 
 from lab import pki
-from tests.core import call, kubeconfig
+from lab.trees import kubeconfig
+from tests.core import call
 from tests.helpers import codes, module, write_json
 
 CA = pki.authority()

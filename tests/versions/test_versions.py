@@ -105,7 +105,7 @@ def examples_as_playbook(folder):
     tasks = {
         "localhost": of_module("csr_approve_wait"),
         "w1": [*of_module("kubeconfig_verify"), on_worker],
-        "m1": [*of_module("cert_san_verify"), on_master, *of_module("cluster_pki_info"), *filters],
+        "m1": [of_module("cert_san_verify")[0], on_master, *of_module("cluster_pki_info"), *filters],
     }
     return write_json(
         folder / "examples.yml", [{"hosts": host, "gather_facts": False, "tasks": own} for host, own in tasks.items()]

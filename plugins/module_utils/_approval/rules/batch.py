@@ -10,6 +10,12 @@ from ..._findings import ERROR, Finding, failure_message, problem, quoted
 from ..._x509.names import canonical
 
 Result = Mapping[str, Any]
+_PROOFS = {
+    "proxy": "the API server reaches it",
+    "direct": "it answers over TLS",
+    "issued": "its serving certificate is issued",
+    "none": "its TLS was not checked",
+}
 
 
 def choose_delegate(delegates: Sequence[str], pings: Sequence[Result]) -> str:
@@ -41,3 +47,18 @@ def failure_of(result: Result, host: Result, *, check_mode: bool) -> str:
     if errors or has_arrived or (check_mode and name in nodes):
         return failure_message(errors)
     return f"{name}: csr_approve_wait gave no result for it. {result.get('msg', '')}"
+
+
+def closing_lines(result: Result, *, check_mode: bool) -> list[str]:
+    """For each node, what was approved, and the proof that it works."""
+    lines = []
+    for name, node in sorted((result.get("nodes") or {}).items()):
+        approved = ", ".join(f"{one['kind']} CSR {one['name']}" for one in node["approved"]) or "nothing"
+        state = {"ready": "Ready", "registered": "registered"}.get(node["state"])
+        proof = (
+            f"{state}, its kubelet is alive, and {_PROOFS[result['serving_proof']]}"
+            if state
+            else f"not done ({node['state']})"
+        )
+        lines.append(f"{name}: {'would approve' if check_mode else 'approved'} {approved}; {proof}")
+    return lines

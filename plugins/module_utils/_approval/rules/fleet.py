@@ -201,6 +201,6 @@ class Fleet:
     def nodes(self) -> dict[str, dict[str, Any]]:
         states = {name: self._judged[name][1].state if name in self._judged else "unknown" for name in self.evidence}
         return {
-            name: {"done": state == readiness.DONE, "state": state, "timeline": self._timelines[name]}
+            name: {"done": state == readiness.DONE, "state": state, "approved": [], "timeline": self._timelines[name]}
             for name, state in states.items()
         }

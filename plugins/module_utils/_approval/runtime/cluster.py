@@ -28,6 +28,7 @@ _TABLE = (
     ",".join(f"application/json;as=Table;v={version};g=meta.k8s.io" for version in ("v1", "v1beta1"))
     + ",application/json"
 )
+_METADATA = "application/json;as=PartialObjectMetadataList;v=v1;g=meta.k8s.io,application/json"
 _PAGE = 500
 _REJECTIONS = (Code.UNAUTHORIZED, Code.FORBIDDEN, Code.UNTRUSTED, Code.SAN_MISSING, Code.EXPIRED, Code.NOT_YET_VALID)
 _REJECTION_GRACE = 6.0  # a starting server refuses everyone for a moment
@@ -46,6 +47,7 @@ class Cluster:
         self.stopped = threading.Event()
         self.failing: dict[int, ApiError] = {}
         """The last failure of each thread that is still retrying."""
+        self.last_failure: ApiError | None = None
         self.last_failure_at = 0.0
         self.csrs = ""
         self.mark = f"Approved by kubetrust.pki.csr_approve_wait, call {uuid.uuid4().hex[:12]}"
@@ -71,7 +73,7 @@ class Cluster:
                     rejected_at = (rejected_at or now) if is_rejection else None
                     if failure.status in final or (rejected_at and now - rejected_at > _REJECTION_GRACE):
                         raise
-                    self.failing[thread], self.last_failure_at = failure, now
+                    self.failing[thread], self.last_failure, self.last_failure_at = failure, failure, now
                     self.stopped.wait(max(failure.retry_after, delay))
                     delay = min(delay * 2, _SLOWEST_RETRY)
             raise Stopped
@@ -99,6 +101,13 @@ class Cluster:
             yield page
             if not (token := page["metadata"].get("continue")):
                 return
+
+    def node_names(self, selector: str) -> list[str]:
+        return [
+            one["metadata"]["name"]
+            for page in self.pages(NODES, {"labelSelector": selector}, _METADATA)
+            for one in page["items"] or ()
+        ]
 
     def node_addresses(self, depth: int) -> dict[str, list[str]]:
         found: dict[str, list[str]] = {}

@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import gc
+import threading
 import time
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
-from ..._findings import Finding, Problem
+from ..._codes import Code
+from ..._findings import Finding, Problem, problem, quoted
 from ..._io import credentials, files
 from ..._io import kubeconfig_sources as sources
 from ..._io.api import Api
 from ..rules.request import Settings, parse_addresses, parse_nodes
+from .cluster import Cluster, Stopped
 from .loop import Call
 
 _PROGRESS_SPACING = 1.0
@@ -25,9 +29,37 @@ def connect(options: Mapping[str, Any]) -> Api:
     return Api(credentials.route_of(selection), lambda: credentials.load(selection, plugin_timeout), timeout)
 
 
+def _selected_nodes(api: Api, selector: str, timeout: float) -> list[str]:
+    if not selector:
+        raise problem(
+            Code.INVALID_INPUT, "node_selector", "It is empty.", "Give a label selector, or * for every Node."
+        )
+    cluster = Cluster(api)
+    deadline = threading.Timer(max(timeout, api.timeout), cluster.stopped.set)
+    deadline.daemon = True
+    deadline.start()
+    try:
+        names = cluster.node_names("" if selector == "*" else selector)
+    except Stopped:
+        raise cluster.last_failure or problem(
+            Code.TIMEOUT, "node_selector", "The Nodes were not listed in time.", "Raise wait_timeout."
+        ) from None
+    finally:
+        deadline.cancel()
+    if not names:
+        raise problem(
+            Code.INVALID_INPUT,
+            "node_selector",
+            f"No Node matches {quoted(selector)}.",
+            "Compare with kubectl get nodes --show-labels.",
+        )
+    return names
+
+
 def approve_and_wait(options: Mapping[str, Any], *, check_mode: bool) -> tuple[dict[str, Any], list[Finding]]:
     began = written_at = time.monotonic()
-    named = parse_nodes(options["nodes"])
+    is_renewal = options["node_selector"] is not None
+    named = {} if is_renewal else parse_nodes(options["nodes"])
     settings = Settings(
         reserved=parse_addresses(options["reserved_addresses"], "reserved_addresses"),
         **{
@@ -36,7 +68,10 @@ def approve_and_wait(options: Mapping[str, Any], *, check_mode: bool) -> tuple[d
         },
     )
     api = connect(options)
-    gc.freeze()  # the imported packages are large, and each full collection and the exit would walk them
+    if is_renewal:
+        named = parse_nodes(_selected_nodes(api, options["node_selector"].strip(), options["wait_timeout"]))
+        settings = replace(settings, bootstrap_users=(), bootstrap_groups=())
+    gc.freeze()  # each full collection, and the exit, would walk what has been imported
     call = Call(
         api, named, settings, timeout=options["wait_timeout"] - (time.monotonic() - began), check_mode=check_mode
     )

@@ -6,16 +6,15 @@ import os
 import re
 import time
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any
 
 from ... import _flags
 from ..._codes import Code
-from ..._findings import Finding, Problem, error
-from ..._io import machine
+from ..._findings import Finding, error
+from ..._io import machine, units
 from ..._io.files import HOST
 from ..._io.machine import Process
-from ..._model.components import KUBELET_PORT
+from ..._model.components import KUBELET, KUBELET_PORT
 from ..._x509.names import canonical
 
 _FLAG_FILES = (
@@ -27,19 +26,17 @@ _FLAG_FILES = (
 _PAIR_PATH = re.compile(r"""client-certificate["']?:\s*["']?(/[^\s"',]+)""")
 
 
-def _text(path: str) -> str:
-    with suppress(Problem):
-        return HOST.read(path).decode(errors="replace")
-    return ""
+def _arguments(kubelet: Process | None) -> list[str]:
+    """Those that it runs with, or will start with."""
+    if kubelet:
+        return kubelet.arguments
+    unit = units.read(HOST, KUBELET)
+    stored = (value for path in _FLAG_FILES for value in units.variables_in(HOST.text(path)).values())
+    return [*(word for value in stored for word in value.split()), *(unit.arguments if unit else ())]
 
 
 def _node_name(kubelet: Process | None) -> str:
-    if kubelet:
-        arguments = kubelet.arguments
-    else:
-        lines = [line for path in _FLAG_FILES for line in _text(path).splitlines() if not line.lstrip().startswith("#")]
-        arguments = re.findall(r"--[\w-]+=[^\s\"']+", " ".join(lines))
-    return canonical(_flags.last(arguments, "hostname-override") or machine.host_name())
+    return canonical(_flags.last(_arguments(kubelet), "hostname-override") or machine.host_name())
 
 
 def _lacks_kubeconfig(kubelet: Process) -> bool:
@@ -48,7 +45,7 @@ def _lacks_kubeconfig(kubelet: Process) -> bool:
 
 
 def _lacks_certificate(kubelet: Process) -> bool:
-    referenced = _PAIR_PATH.search(_text(_flags.last(kubelet.arguments, "kubeconfig")))
+    referenced = _PAIR_PATH.search(HOST.text(_flags.last(kubelet.arguments, "kubeconfig")))
     return _lacks_kubeconfig(kubelet) or bool(referenced and not HOST.exists(referenced[1]))
 
 
@@ -93,10 +90,10 @@ def describe(options: Mapping[str, Any], *, check_mode: bool) -> tuple[dict[str,
     findings: list[Finding] = []
     if since is None and os.path.isdir("/proc/self"):
         since, findings = _since(0 if check_mode else options["restart_timeout"])
-    kubelet = _running() if os.path.isdir("/proc/self") else None
+    kubelet = _running()
     addresses = options["addresses"]
     # A cloud provider adds names and addresses that the host does not know as its own.
-    if addresses is None and not (kubelet and _flags.last(kubelet.arguments, "cloud-provider")):
+    if addresses is None and not _flags.last(_arguments(kubelet), "cloud-provider"):
         addresses = machine.own_names() + machine.own_addresses()
     node = {"name": options["node_name"] or _node_name(kubelet), "addresses": addresses, "since": since}
     return {"node": {**node, "kubelet_version": options["kubelet_version"]}}, findings

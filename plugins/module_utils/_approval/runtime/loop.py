@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from ..._codes import Code
-from ..._findings import ERROR, UNCHECKED, Finding, Problem, error
+from ..._findings import ERROR, UNCHECKED, Finding, Problem, error, printable
 from ..._io.api import Api
 from ..._io.threads import Workers
 from ..rules import objects
@@ -61,7 +61,7 @@ class Call:
         self._is_prepared = self._has_judged = self._is_polling = False
         self._depth_asked = NOTHING
         self._writing: set[tuple[str, str]] = set()
-        self._written: dict[tuple[str, str], str] = {}
+        self._written: dict[tuple[str, str], Csr] = {}
         self._answered: tuple[float, float] | None = None
         """The first and last of an unbroken run of answers."""
         self._refresh = Refresh(api, self._followers)
@@ -139,7 +139,7 @@ class Call:
         if key in self._writing or key in self._written:
             return
         if self._check_mode:
-            self._written[key] = csr.name
+            self._written[key] = replace(csr, raw=None)
             return
         must_be_silent = is_rebootstrap(csr, evidence) and self._fleet.settings.rebootstrap == "when_silent"
         pulse, judged_at = evidence.pulse, time.monotonic()
@@ -160,7 +160,7 @@ class Call:
         def finish(is_written: bool) -> None:
             self._writing.discard(key)
             if is_written:
-                self._written[key] = csr.name
+                self._written[key] = replace(csr, raw=None)
             self._fleet.reconsider([csr.node])
 
         self._writing.add(key)
@@ -307,10 +307,12 @@ class Call:
             ]
         if trouble and not self._fleet.unfinished:
             nodes = {name: {**node, "done": False, "state": "unknown"} for name, node in nodes.items()}
-        approved = list(self._written.values()) if self._check_mode else self._approvals.names
+        approved = list(self._written.values()) if self._check_mode else self._approvals.approved
+        for csr in approved:
+            nodes[csr.node]["approved"].append({"name": printable(csr.name), "kind": csr.kind})
         result = {
             "changed": bool(approved) or self._approvals.has_changed,
-            "approved": approved,
+            "approved": [printable(csr.name) for csr in approved],
             "left_pending": self._fleet.left_pending(),
             "nodes": nodes,
             "serving_proof": self._proof,

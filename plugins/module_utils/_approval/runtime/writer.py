@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from ..._codes import Code
-from ..._findings import Finding, listed, printable, unchecked
+from ..._findings import Finding, listed, unchecked
 from ..._io.api import ApiError
 from ..rules.objects import Csr
 from .cluster import Cluster
@@ -12,19 +14,19 @@ from .cluster import Cluster
 class ApprovalWriter:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
-        self._confirmed: dict[str, str] = {}
+        self._confirmed: dict[str, Csr] = {}
         self._in_doubt: dict[str, str] = {}
 
     @property
-    def names(self) -> list[str]:
-        return [printable(name) for name in list(self._confirmed.values())]
+    def approved(self) -> list[Csr]:
+        return list(self._confirmed.values())
 
     @property
     def has_changed(self) -> bool:
         return bool(self._confirmed or self._in_doubt)
 
     def confirm(self, csr: Csr) -> None:
-        self._confirmed[csr.uid] = csr.name
+        self._confirmed[csr.uid] = replace(csr, raw=None)
         self._in_doubt.pop(csr.uid, None)
 
     def see(self, csr: Csr) -> None:

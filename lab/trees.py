@@ -1,23 +1,54 @@
 """Whole kubeadm and kubespray clusters as file trees, with every flag and key that the real ones have."""
 
+from __future__ import annotations
+
 import ipaddress
 import json
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
 
 from lab import pki
-from tests.core import kubeconfig
-from tests.trees import ENDPOINT, SERVICE
 
+ENDPOINT = "https://api.example.test:443"
+SERVICE = [
+    "kubernetes",
+    "kubernetes.default",
+    "kubernetes.default.svc",
+    "kubernetes.default.svc.cluster.local",
+    "10.96.0.1",
+]
 HOME = "/etc/kubernetes"
 PKI, HOST_ETCD, KUBELET_PKI = f"{HOME}/pki", "/etc/ssl/etcd/ssl", "/var/lib/kubelet/pki"
 BOTH = [pki.SERVER, pki.CLIENT]
 
 
-class Site:
+def kubeconfig(server: str, authority: str, user: dict[str, Any], **cluster: Any) -> dict[str, Any]:
+    return {
+        "apiVersion": "v1",
+        "kind": "Config",
+        "clusters": [
+            {"name": "c", "cluster": {"server": server, "certificate-authority-data": pki.b64(authority), **cluster}}
+        ],
+        "users": [{"name": "u", "user": user}],
+        "contexts": [{"name": "x", "context": {"cluster": "c", "user": "u"}}],
+        "current-context": "x",
+    }
+
+
+class Trees:
     """Hosts named m... are masters, e... run only etcd, and w... are workers."""
 
     def __init__(
-        self, folder, hosts=("m1", "m2", "m3", "w1"), *, layout="kubeadm", endpoint=ENDPOINT, network=0, pki_folder=None
-    ):
+        self,
+        folder: Path,
+        hosts: Sequence[str] = ("m1", "m2", "m3", "w1"),
+        *,
+        layout: str = "kubeadm",
+        endpoint: str = ENDPOINT,
+        network: int = 0,
+        pki_folder: str = "",
+    ) -> None:
         self.folder, self.hosts, self.endpoint, self.is_spray = folder, list(hosts), endpoint, layout == "kubespray"
         self.pki = pki_folder or (f"{HOME}/ssl" if self.is_spray else PKI)
         self.addresses = {host: str(ipaddress.ip_address(f"10.{network}.0.1") + n) for n, host in enumerate(hosts)}
@@ -30,29 +61,29 @@ class Site:
         for host in hosts:
             self.install(host)
 
-    def path(self, host, path):
+    def path(self, host: str, path: str) -> Path:
         return self.folder / host / path[1:]
 
-    def put(self, host, path, content):
+    def put(self, host: str, path: str, content: object) -> None:
         self.path(host, path).parent.mkdir(parents=True, exist_ok=True)
         self.path(host, path).write_text(content if isinstance(content, str) else json.dumps(content))
 
-    def save(self, host, path, pair):
+    def save(self, host: str, path: str, pair: pki.Pair) -> None:
         self.put(host, path, pair.pem + (pair.key_pem if "/kubelet-" in path else ""))
         if "/kubelet-" not in path:
             self.put(host, path.replace(".pem", "-key.pem").replace(".crt", ".key"), pair.key_pem)
 
-    def client(self, name, *organizations, ca=None, **options):
+    def client(self, name: str, *organizations: str, ca: pki.Pair | None = None, **options: Any) -> pki.Pair:
         return pki.issue(name, ca or self.ca, organizations=organizations, purposes=[pki.CLIENT], **options)
 
-    def serving(self, host, ca=None, more=(), **options):
+    def serving(self, host: str, ca: pki.Pair | None = None, more: Sequence[str] = (), **options: Any) -> pki.Pair:
         names = [*SERVICE, host, self.addresses[host], self.endpoint[8:].rpartition(":")[0], *more]
         return pki.issue("kube-apiserver", ca or self.ca, names=names, purposes=[pki.SERVER], **options)
 
-    def config(self, host, name, user, server=None, ca=None):
+    def config(self, host: str, name: str, user: dict[str, Any], server: str = "", ca: pki.Pair | None = None) -> None:
         self.put(host, f"{HOME}/{name}.conf", kubeconfig(server or self.endpoint, (ca or self.ca).pem, user))
 
-    def manifest(self, host, component, flags):
+    def manifest(self, host: str, component: str, flags: dict[str, str]) -> None:
         command = [component, *(f"--{flag}={value}" for flag, value in flags.items())]
         self.put(
             host,
@@ -60,16 +91,16 @@ class Site:
             {"spec": {"containers": [{"name": component, "command": command}]}},
         )
 
-    def edit_manifest(self, host, component, change):
+    def edit_manifest(self, host: str, component: str, change: Callable[[Any], object]) -> None:
         path = f"{HOME}/manifests/{component}.yaml"
         pod = json.loads(self.path(host, path).read_text())
         change(pod["spec"])
         self.put(host, path, pod)
 
-    def add_flags(self, host, component, *flags):
+    def add_flags(self, host: str, component: str, *flags: str) -> None:
         self.edit_manifest(host, component, lambda spec: spec["containers"][0]["command"].extend(flags))
 
-    def install(self, host):
+    def install(self, host: str) -> None:
         self.put(host, "/etc/hostname", f"{host}\n")
         if host in self.members:
             self._etcd(host)
@@ -78,7 +109,7 @@ class Site:
         if host[0] != "e":
             self._kubelet(host)
 
-    def _kubelet(self, host):
+    def _kubelet(self, host: str) -> None:
         node = f"system:node:{host}"
         serving = pki.issue(
             node, self.ca, organizations=["system:nodes"], names=[host, self.addresses[host]], purposes=[pki.SERVER]
@@ -107,7 +138,7 @@ class Site:
             f"  --kubeconfig={HOME}/kubelet.conf --config=/var/lib/kubelet/config.yaml $KUBELET_KUBEADM_ARGS\n",
         )
 
-    def _etcd(self, host):
+    def _etcd(self, host: str) -> None:
         address, folder = self.addresses[host], f"{self.pki}/etcd"
         authority, server, peer = (f"{folder}/{name}.crt" for name in ("ca", "server", "peer"))
         if self.is_spray:
@@ -139,7 +170,7 @@ class Site:
         else:
             self.manifest(host, "etcd", flags)
 
-    def _master(self, host):
+    def _master(self, host: str) -> None:
         folder, own = self.pki, f"https://{self.addresses[host]}:6443"
         etcd_ca, etcd_client = (
             (f"{HOST_ETCD}/ca.pem", f"{HOST_ETCD}/node-{host}.pem")
@@ -193,7 +224,7 @@ class Site:
         )
         self.manifest(host, "kube-scheduler", {"kubeconfig": f"{HOME}/scheduler.conf"})
 
-    def files(self):
+    def files(self) -> dict[str, bytes]:
         paths = (
             path
             for host in self.hosts

@@ -1,6 +1,6 @@
 ---
 DOCUMENTATION:
-  name: _failure_of
+  name: _packages_for
   short_description: Private to the roles
   author: kubetrust.pki maintainers (@kubetrust)
   description: It may change in any release.

@@ -1,0 +1,43 @@
+"""Times whole playbooks, with Ansible's start-up included."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import re
+import subprocess
+import time
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from lab import BUILD, LabError, plays
+
+
+class Timed(NamedTuple):
+    seconds: float
+    mebibytes: float
+    """The controller's own peak."""
+    output: str
+
+
+def playbook(name: str | Path, inventory: Path, *arguments: str, **variables: Any) -> Timed:
+    began, peak = time.time(), 0
+    env = {"ANSIBLE_COLLECTIONS_PATH": f"{plays.COLLECTIONS}:{BUILD}/baseline"}
+    play = plays.start_playbook(name, inventory, *arguments, variables=variables, env=env)
+    while time.time() < began + 3600:
+        with contextlib.suppress(OSError, IndexError):
+            peak = int(re.findall(r"VmHWM:\s+(\d+)", Path(f"/proc/{play.pid}/status").read_text())[0])
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            output = play.communicate(timeout=1)[0]
+            if play.returncode:
+                raise LabError(output[-3000:])
+            return Timed(time.time() - began, peak / 1024, output)
+    raise LabError(f"{name} took over an hour")
+
+
+def one_task(folder: Path, hosts: str, task: dict[str, Any]) -> Path:
+    path = folder / f"{next(iter(task))}.yml"
+    path.write_text(
+        json.dumps([{"hosts": hosts, "gather_facts": False, "become": hosts != "localhost", "tasks": [task]}])
+    )
+    return path

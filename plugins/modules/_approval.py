@@ -1,0 +1,20 @@
+#!/usr/bin/python
+# Copyright: kubetrust.pki maintainers
+# GNU General Public License v3.0+ (see COPYING or https://www.gnu.org/licenses/gpl-3.0.txt)
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: _approval
+short_description: Private to the csr_approve role
+description: The role's steps on the controller. It reads what its tasks registered.
+author: kubetrust.pki maintainers (@kubetrust)
+options:
+  step: {description: Which step to take., type: str, choices: [gather, conclude], required: true}
+"""
+
+EXAMPLES = r"""
+# Only its role calls it.
+"""
+
+RETURN = ""

@@ -1,0 +1,2 @@
+---
+__host_requirements_import: ["{{ ansible_facts.python.executable }}", -c, "import cryptography.x509, yaml"]

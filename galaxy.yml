@@ -1,10 +1,10 @@
 ---
 namespace: kubetrust
 name: pki
-version: 1.0.0
+version: 1.1.0
 readme: README.md
 authors: [kubetrust.pki maintainers]
-description: Keeps Kubernetes and OpenShift installs and upgrades from failing on certificates, kubeconfigs and node CSRs.
+description: Approves a Kubernetes or OpenShift cluster's nodes, checks and repairs its certificates and kubeconfigs, and rotates its CAs.
 license: [GPL-3.0-or-later]
 tags: [kubernetes, openshift, security, certificates, infrastructure]
 repository: https://example.invalid/kubetrust/pki # Galaxy requires one; set it before publishing

@@ -4,7 +4,9 @@ DOCUMENTATION:
   short_description: Compare the certificates and kubeconfigs of several hosts
   version_added: 1.0.0
   author: kubetrust.pki maintainers (@kubetrust)
-  description: Finds CAs and service-account keys that disagree, masters that lack the shared name, hosts pinned to one master, and clock skew.
+  description:
+    - Finds broken links between hosts, stale cluster objects, masters that lack the shared name, hosts pinned to one master, and clock skew.
+    - It leaves out what each host's own result already has.
   positional: endpoint, extra_names, control_plane
   options:
     _input:

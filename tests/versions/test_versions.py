@@ -142,5 +142,5 @@ def test_the_documented_examples_run(cluster, tmp_path):
         "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
     }
     assert (
-        len(re.findall(r"\| (?:SUCCESS|CHANGED)", run("sh", "-ec", f"cd {tmp_path}\n{commands}", env=environment))) == 8
+        len(re.findall(r"\| (?:SUCCESS|CHANGED)", run("sh", "-ec", f"cd {tmp_path}\n{commands}", env=environment))) == 9
     )

@@ -5,6 +5,7 @@ argument_specs:
     description:
       - Include it on any hosts, before or after they join, in a play with the linear strategy. It changes no host.
       - It reads every control-plane host, under C(serial) and C(--limit) too. One that it cannot read is an error.
+      - Hosts with different values of the host variable C(kubetrust_cluster) are judged apart.
       - It prints a summary, and sets C(cert_preflight_findings) to the findings of the batch and the control plane, each with C(host).
     author: kubetrust.pki maintainers
     options:
@@ -14,8 +15,8 @@ argument_specs:
         default: ""
       cert_preflight_control_plane:
         description:
-          - The inventory hosts that are masters.
-          - By default the first of these groups that has hosts. C(control_plane), C(controlplane), C(kube_control_plane),
+          - The inventory hosts that are masters, or run etcd.
+          - By default the group C(etcd), and the first of these groups that has hosts. C(control_plane), C(controlplane), C(kube_control_plane),
             C(kube-master), C(masters), C(master), C(k3s_servers), C(rke2_servers), C(server).
         type: list
         elements: str
@@ -72,6 +73,6 @@ argument_specs:
         elements: str
         default: []
       cert_preflight_report_dir:
-        description: A folder on the controller for C(report.json) and C(report.html). Check mode writes neither.
+        description: A folder on the controller for C(report.html), C(report.json), C(report.junit.xml) and C(report.prom). Check mode writes none.
         type: str
         default: ""

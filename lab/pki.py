@@ -58,7 +58,9 @@ class Pair:
 
     @classmethod
     def load(cls, certificate: Path) -> Pair:
-        key = serialization.load_pem_private_key(certificate.with_suffix(".key").read_bytes(), None)
+        key = serialization.load_pem_private_key(
+            certificate.with_suffix(".key").read_bytes(), None, unsafe_skip_rsa_key_validation=True
+        )
         return cls(x509.load_pem_x509_certificate(certificate.read_bytes()), key)
 
     @property

@@ -119,13 +119,21 @@ def preflight(cluster, *arguments, succeeds, inventory=None, playbook="kubetrust
     return play
 
 
+def _private_parts(key):
+    """A piece of its PEM that no certificate shares, and the same in base64."""
+    start = len(key) - 300 if len(key) > 900 else 48 if "EC PRIVATE" in key else 93
+    start = key.index("\n", start) + 3 if len(key) > 900 else start
+    start -= start % 3
+    return key[start : start + 24], pki.b64(key[start : start + 24])
+
+
 def secrets_in(text, cluster):
     """Which of the hosts' private keys and tokens it shows, as PEM, base64 or DER in base64."""
     stored = "".join(content.decode() for content in faults.files_of(cluster).values() if isinstance(content, bytes))
     embedded = re.findall(r"client-key-data\"?: \"?([\w+/=]+)", stored)
     stored += "".join(base64.b64decode(one).decode() for one in embedded)
     keys = re.findall(r"-----BEGIN [A-Z ]*PRIVATE KEY-----\n.*?-----END", stored, re.DOTALL)
-    samples = [key.splitlines()[2][:32] for key in keys] + [pki.b64(key)[140:180] for key in keys]
+    samples = [sample for key in keys for sample in _private_parts(key)]
     assert keys
     return [one for one in ("PRIVATE KEY", cluster.bootstrap_token, *samples) if one in text] + re.findall(
         r"eyJ[\w-]{20,}\.eyJ", text

@@ -226,12 +226,20 @@ class Simulation:
         return decode(codec.encode(outputs)), executor.findings
 
     def run(
-        self, goal, *, batch=None, restarts=True, check_mode=False, after_step=lambda _host, _steps: None, **settings
+        self,
+        goal,
+        *,
+        batch=None,
+        restarts=True,
+        joins_rounds=False,
+        check_mode=False,
+        after_step=lambda _host, _steps: None,
+        **settings,
     ):
-        """Returns the codes of each host's errors. `after_step` may raise, as a kill would."""
+        """Returns the codes of each host's errors. `after_step` may raise, as a kill would. It sees more with rounds unjoined."""
         self._runs += 1
         state = State(self.cluster(**settings), {}, tuple(batch or self.site.hosts), restarts)
-        self.last_run = run = ClusterRun("", state, 0)
+        self.last_run = run = ClusterRun("", state, 0, restarts_by_tasks=not joins_rounds)
         self._observe(run, state.cluster.hosts)
         while planned := run.next_round(goal, self.said.append, check_mode=check_mode):
             run.current, outputs, findings = planned, {}, {}
@@ -241,8 +249,9 @@ class Simulation:
                 handed_on, findings[host] = self._take(host, own, f"run{self._runs:03}")
                 outputs |= handed_on
                 after_step(host, own)
+            looked_at = run.to_observe(planned)
             run.take_in(outputs, findings)
-            self._observe(run, state.cluster.hosts)
+            self._observe(run, looked_at)
         self.findings, self.notes = run.conclusion(goal, check_mode=check_mode)
         return {
             host: codes

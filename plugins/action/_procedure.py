@@ -17,7 +17,7 @@ from ..module_utils._codes import Code
 from ..module_utils._findings import ERROR, Finding, error, failure_message, printable, problem, quoted
 from ..module_utils._layouts.kubeadm import ADMIN_CONF
 from ..module_utils._model import cluster, codec, records, steps, work
-from ..module_utils._procedures import planning, state, wording
+from ..module_utils._procedures import state, wording
 from ..module_utils._procedures.rotation import Rotate
 from ..module_utils._procedures.state import Round, State
 from ..module_utils._x509 import issuing
@@ -29,16 +29,6 @@ from ..plugin_utils._values import plain
 
 _decode = codec.Decoder(cluster, cluster_run, issuing, records, state, steps, work)
 _PAUSE_SECONDS = 3
-_UNSEEN = (
-    steps.Restart,
-    steps.MakeKey,
-    steps.Sign,
-    steps.Seal,
-    steps.MakeSuccessor,
-    steps.MakeTokenKey,
-    steps.DeleteUploadedKeys,
-)
-"""Steps whose effect the next round does not depend on seeing."""
 _ROUNDS_AT_A_TIME = 8
 """Ansible has no while loop. The role includes this many rounds, and then itself, so its nesting stays shallow."""
 
@@ -97,7 +87,11 @@ class ActionModule(_play.ControllerAction):
             observed = {host: _decode(result["work"]) for host, result in results.items() if "work" in result}
             own = State(snapshot, observed, tuple(host for host in batch if host in results), restarts)
             yield ClusterRun(
-                name, own, float(self.settings["wait_timeout"]), refusal=_clusters.split(name, snapshot)[0].problem
+                name,
+                own,
+                float(self.settings["wait_timeout"]),
+                restarts_by_tasks=bool(self.settings["restart_tasks"]),
+                refusal=_clusters.split(name, snapshot)[0].problem,
             )
 
     def _take_in(self, run: ClusterRun, asked: Mapping[str, Any]) -> None:
@@ -145,24 +139,12 @@ class ActionModule(_play.ControllerAction):
                     {"path": one.location.path, "server": one.server and one.server.url, "verify": one.verify}
                     for one in edits
                 ]
-        is_blind = run.is_over or (
-            planned.steps and all(isinstance(step, _UNSEEN) for own in planned.steps.values() for step in own)
-        )
-        watched = (
-            host
-            for host in run.state.work
-            if planned.looks_at_all or host in planned.steps or run.state.cluster.is_control_plane(host)
-        )
-        asked["observe"] |= (
-            {} if is_blind else {host: {"abandoned": run.abandoned, "undo": run.undo} for host in watched}
-        )
+        asked["observe"] |= {host: {"abandoned": run.abandoned, "undo": run.undo} for host in run.to_observe(planned)}
 
     def _next(self, clusters: list[ClusterRun], asked: dict[str, Any]) -> None:
         for run in clusters:
             goal = goals.goal_of(self.settings, run.name)
             run.current = run.next_round(goal, partial(self._say, run), check_mode=self._task.check_mode)
-            if run.current and not self.settings["restart_tasks"]:
-                run.current = planning.with_its_sequel(run.state, run.current)
             is_approval = run.current and any(isinstance(own[0], steps.Approve) for own in run.current.steps.values())
             if is_approval and asked["approvals"]:
                 run.current = None  # csr_approve serves one cluster at a time

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
@@ -38,7 +39,11 @@ class HostAction(Normal):  # type: ignore[misc]
     """Within our roles a host that is down is a result to judge, since an unreachable run_once task ends the play."""
 
     def run_module(self, task_vars: dict[str, Any]) -> dict[str, Any]:
-        return dict(super().run(None, task_vars))
+        gc.disable()  # Ansible parses every file that it packs, and the collector would walk those trees again and again
+        try:
+            return dict(super().run(None, task_vars))
+        finally:
+            gc.enable()
 
     def run(self, tmp: None = None, task_vars: dict[str, Any] | None = None) -> dict[str, Any]:
         task_vars = task_vars or {}

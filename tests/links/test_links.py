@@ -26,7 +26,17 @@ def errors(cluster):
 
 def curl(host, url, pair, authority, *more):
     return host.run(
-        "curl", "-fsSm5", "--cacert", authority, "--cert", f"{pair}.crt", "--key", f"{pair}.key", url, *more
+        "curl",
+        "-fsSm5",
+        "--http1.1",
+        "--cacert",
+        authority,
+        "--cert",
+        f"{pair}.crt",
+        "--key",
+        f"{pair}.key",
+        url,
+        *more,
     )
 
 

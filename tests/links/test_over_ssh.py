@@ -13,7 +13,14 @@ def test_progress_comes_from_a_delegate_while_the_first_one_is_down(cluster):
     for pipelining in ("0", "1"):
         cluster["w1"].systemctl("stop", "kubelet")
         inventory = plays.inventory(cluster, down=("m1",))
-        play = Play("kubetrust.pki.approve", inventory, "--limit=w1", env={"ANSIBLE_PIPELINING": pipelining}, **options)
+        play = Play(
+            "kubetrust.pki.approve",
+            inventory,
+            "--limit=w1",
+            "--become",
+            env={"ANSIBLE_PIPELINING": pipelining},
+            **options,
+        )
         play.await_output("waiting: 0/1 done; w1: ")
         cluster["w1"].systemctl("start", "kubelet")
         play.finish()

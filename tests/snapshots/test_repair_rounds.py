@@ -221,14 +221,15 @@ def test_one_master_is_announced_and_check_mode_changes_nothing(tmp_path):
     assert simulation.said[1:3] == [f"m1: renew {FRONT_PROXY}", "m1: restart kube-apiserver"]
 
 
+@pytest.mark.parametrize("joins_rounds", [False, True])
 @pytest.mark.parametrize(("days", "is_restored"), [(ageing.EXPIRING, True), (ageing.EXPIRED, False)])
-def test_a_failed_host_is_restored_but_never_to_what_has_expired(site, days, is_restored):
+def test_a_failed_host_is_restored_but_never_to_what_has_expired(site, days, is_restored, joins_rounds):
     simulation = Simulation(site)
     for host in ("m1", "m2"):
         age(site, host, FRONT_PROXY, days)
     before, failures = site.files(), iter([True])
     simulation.crashes = lambda _host, _component: next(failures, False)
-    assert simulation.run(RENEW) == {"m1": {"repair_failed"}, "m2": {"repair_failed"}}
+    assert simulation.run(RENEW, joins_rounds=joins_rounds) == {"m1": {"repair_failed"}, "m2": {"repair_failed"}}
     changed = {path for path, data in site.files().items() if data != before[path]}
     assert changed == (set() if is_restored else {f"m1{FRONT_PROXY}", f"m1{FRONT_PROXY[:-3]}key"})
     assert simulation.restarts == [("m1", "kube-apiserver")] * 2 and "kube-apiserver" in simulation.running["m1"]

@@ -228,7 +228,7 @@ def test_check_mode_prints_the_whole_plan(tmp_path):
 
 def test_keys_pass_the_controller_only_sealed(tmp_path):
     simulation, seen = Simulation(Trees(tmp_path)), []
-    assert simulation.run(rotate(), after_step=lambda _host, own: seen.extend(own)) == {}
+    assert simulation.run(rotate(), joins_rounds=True, after_step=lambda _host, own: seen.extend(own)) == {}
     assert any(isinstance(step, steps.Unseal) for step in seen) and "PRIVATE" not in repr(seen) + repr(
         simulation.last_run
     )
@@ -241,3 +241,14 @@ def test_a_stored_record_opens_whole():
     stored = (PROJECT / "tests/stored/rotation.json").read_bytes()
     rotation = Rotation.load(stored, "")
     assert (rotation.phase, rotation.names) == (Phase.SWITCH, list(EVERYTHING)) and rotation.dump() == stored
+
+
+def test_a_worker_gets_no_key_and_no_certificate_but_its_own(tmp_path):
+    site = Trees(tmp_path, SMALL)
+    site.put("w1", f"{PKI}/ca.key", site.ca.key_pem)
+    simulation = Simulation(site)
+    assert simulation.run(rotate())["m1"] == {"rotation_blocked"}
+    site.path("w1", f"{PKI}/ca.key").unlink()
+    site.put("w1", f"{HOME}/admin.conf", site.path("m1", f"{HOME}/admin.conf").read_text())
+    assert simulation.run(rotate("retire"))["m1"] == {"rotation_blocked"}
+    assert "admin.conf on w1 must be replaced by hand" in simulation.findings["m1"][0].message

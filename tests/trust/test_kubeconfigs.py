@@ -129,9 +129,9 @@ def test_a_write_killed_halfway_loses_nothing(cluster):
     # The kernel kills a process that writes past its file size limit.
     program = (
         "import resource, runpy, signal; signal.signal(signal.SIGXFSZ, signal.SIG_DFL); resource.setrlimit(resource.RLIMIT_CORE, (0, 0))\n"
-        "import ansible_collections.kubetrust.pki.plugins.module_utils._io.files as files, tempfile\n"
-        "make = tempfile.mkstemp\n"
-        "tempfile.mkstemp = lambda **options: (resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000)), make(**options))[1]\n"
+        "import ansible_collections.kubetrust.pki.plugins.module_utils._io.files as files\n"
+        "stage = files.stage\n"
+        "files.stage = lambda *given, **more: (resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000)), stage(*given, **more))[1]\n"
         "runpy.run_module('ansible_collections.kubetrust.pki.plugins.modules.kubeconfig_loopback', run_name='__main__')"
     )
     command = [*host.enter, f"PYTHONPATH={plays.COLLECTIONS}", cluster.host_python, "-c", program]

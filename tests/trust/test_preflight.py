@@ -25,7 +25,7 @@ def test_a_healthy_cluster_is_quiet_and_untouched(cluster):
     play = preflight(cluster, "-vvv", succeeds=True)
     assert play.report["findings"] == [] and play.report["endpoint"] == ENDPOINT and faults.files_of(cluster) == before
     assert {state for row in play.report["hosts"].values() for state in row["checks"].values()} == {"ok", "n/a"}
-    assert len(play.report["hosts"]["m1"]["certificates"]) == 15
+    assert len(play.report["hosts"]["m1"]["certificates"]) == 16
     assert secrets_in(play.output, cluster) == []
 
 

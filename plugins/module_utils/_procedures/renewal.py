@@ -10,7 +10,7 @@ from .._model.steps import Issuer
 from .._times import DAY
 from .._x509 import chain
 from .._x509.certificates import Certificate
-from .._x509.issuing import BACKDATING
+from .._x509.issuing import BACKDATING, NODE_PREFIX
 from .state import State
 
 YEAR = 365 * DAY
@@ -36,11 +36,20 @@ def _signers(state: State, first: str) -> list[str]:
     return [name for name in dict.fromkeys((first, *others)) if name not in state.failures]
 
 
+def may_be_signed_for(state: State, name: str, pair: Pair) -> bool:
+    """Certificates are public, so a node that shows one has proved nothing. It gets only its own renewed."""
+    common_name = pair.leaf.common_name
+    is_nodes = common_name.startswith(NODE_PREFIX) or (
+        common_name == f"etcd-node-{name}" and state.cluster.hosts[name].layout == "kubespray"
+    )
+    return state.is_vouched_for(name) or (is_nodes and state.node_claims[common_name] == 1)
+
+
 def issuer_of(state: State, name: str, pair: Pair) -> Issuer | None:
     """A master without its own CA's key has an external CA, and gets no help from another. kubespray's etcd is different."""
     host = state.cluster.hosts[name]
     may_ask = not host.api_server or (pair.authority == "etcd" and host.layout == "kubespray")
-    for signer in _signers(state, name) if may_ask else [name]:
+    for signer in _signers(state, name) if may_ask and may_be_signed_for(state, name, pair) else [name]:
         for file in state.cluster.hosts[signer].ca_files:
             if (authority := signing_ca(file)) and chain.is_issued_by(pair.leaf, authority):
                 return Issuer(authority, signer, str(file.key_path))

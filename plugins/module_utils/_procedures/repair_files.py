@@ -68,6 +68,10 @@ class HostRepair:
         issuer = renewal.issuer_of(self._state, self._name, pair)
         if not issuer and self._host.unfinished_rotation:
             return _by_hand(pair.location, "its CA is being replaced", "Finish the rotation, which reissues it.")
+        if not issuer and not self._state.is_vouched_for(self._name):
+            return _by_hand(
+                pair.location, "a node gets only its own certificates renewed", "Copy it from a master, or remove it."
+            )
         if not issuer:
             return _by_hand(pair.location, "its CA's key is not here (an external CA)", _EXTERNAL)
         if issuer.certificate.not_after < self._host.taken:

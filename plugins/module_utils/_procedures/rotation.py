@@ -73,6 +73,11 @@ def blockers(state: State, rotation: Rotation) -> list[Blocker]:
             for pod in census.pods
             if pod.created <= rotation.trusted_at and pod.started <= rotation.trusted_at + _VOLUME_SYNC
         ]
+    for succession in rotation.successions:
+        found += [
+            Blocker(succession.name, f"{leaf} must be replaced by hand")
+            for leaf in rotation_files.leaves_left(state, succession)
+        ]
     away = rotation_start.nodes_outside_play(state, census.nodes)
     return found + [Blocker(name, f"node {node} is not in the play") for name in rotation.names for node in away]
 

@@ -88,6 +88,8 @@ def _leaf_edit(state: State, name: str, pair: Pair, succession: Succession, phas
     is_crossed = phase is Phase.SWITCH and succession.cross and channels & {Channel.API_SERVER, Channel.KUBELET_SERVER}
     cross = (succession.cross,) if is_crossed and succession.cross else ()
     if phase is not Phase.EXTEND and chain.is_issued_by(pair.leaf, other):
+        if not renewal.may_be_signed_for(state, name, pair):
+            return None
         kept_as = _signing_key(succession.name, phase)
         signer = next(one for one in (name, *state.batch) if kept_as in state.work[one].kept_keys)
         return Reissue(
@@ -128,6 +130,12 @@ def edits_for(state: State, name: str, rotation: Rotation) -> list[Edit]:
         edits += _ca_key_edits(state, name, succession, rotation.phase)
         edits += filter(None, (_leaf_edit(state, name, pair, succession, rotation.phase) for pair in host.pairs))
     return edits + (list(_token_edits(state, name, rotation)) if rotation.new_token_key else [])
+
+
+def leaves_left(state: State, succession: Succession) -> list[str]:
+    """Those of the old CA that were not reissued, since they are on a node and are not its own."""
+    pairs = ((name, pair) for name, host in state.cluster.hosts.items() for pair in host.pairs if not pair.is_spare)
+    return [f"{pair.location.path} on {name}" for name, pair in pairs if chain.is_issued_by(pair.leaf, succession.old)]
 
 
 def key_holders(state: State, rotation: Rotation, authority: str) -> dict[str, tuple[str, str]]:

@@ -45,6 +45,14 @@ def require_every_host(state: State) -> None:
         for url in host.api_server.etcd_servers
         if not cluster.etcd_host_at(url, name)
     ]
+    holders = (
+        name for name, host in cluster.hosts.items() if host.key_files or any(file.key_id for file in host.ca_files)
+    )
+    if strangers := [name for name in holders if not state.is_vouched_for(name)]:
+        message = f"{listed(strangers)} would be sent new keys, and the inventory does not name them as masters or etcd hosts."
+        raise blocked(
+            "the play", message, "Name them in cert_rotate_control_plane, or take the authorities' keys off them."
+        )
     if absent:
         message = f"These hosts are down or not in it, and would be cut off: {listed(dict.fromkeys(absent))}."
         raise blocked(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -75,6 +76,19 @@ class State:
         """A master that can change cluster objects, one of the batch if there is one."""
         able = [name for name in self.working_masters if self.cluster.hosts[name].objects is not None]
         return min(able, key=lambda name: name not in self.batch, default=None)
+
+    def is_vouched_for(self, name: str) -> bool:
+        """As a master or etcd host, by the inventory if it says. A node can claim anything about itself."""
+        return self.cluster.is_control_plane(name) and (
+            name in self.cluster.control_plane or not self.cluster.control_plane
+        )
+
+    @cached_property
+    def node_claims(self) -> Counter[str]:
+        """How many hosts hold a certificate for each name."""
+        return Counter(
+            name for host in self.cluster.hosts.values() for name in {pair.leaf.common_name for pair in host.pairs}
+        )
 
     def has_taken(self, host: str, kind: type) -> bool:
         return any(isinstance(step, kind) for step in self.taken.get(host, ()))

@@ -9,7 +9,21 @@ from dataclasses import dataclass, field, replace
 from ...module_utils._codes import Code
 from ...module_utils._findings import ERROR, Finding, Problem, error, listed
 from ...module_utils._model.cluster import ClusterSnapshot
-from ...module_utils._model.steps import Confirm, Release, Restore, Write
+from ...module_utils._model.components import API_SERVER, ETCD
+from ...module_utils._model.steps import (
+    Confirm,
+    DeleteUploadedKeys,
+    MakeKey,
+    MakeSuccessor,
+    MakeTokenKey,
+    Publish,
+    Release,
+    Restart,
+    Restore,
+    Seal,
+    Sign,
+    Write,
+)
 from ...module_utils._model.work import Work
 from ...module_utils._procedures import changing, gates, planning, prediction, wording
 from ...module_utils._procedures.repair import Undo
@@ -19,6 +33,8 @@ from . import goals, runs
 from .goals import Goal
 
 Say = Callable[[str], None]
+_UNSEEN = (Restart, MakeKey, Sign, Seal, MakeSuccessor, MakeTokenKey, DeleteUploadedKeys)
+"""Steps whose effect the next round does not depend on seeing."""
 
 
 @dataclass
@@ -26,6 +42,7 @@ class ClusterRun:
     name: str
     state: State
     timeout: float
+    restarts_by_tasks: bool = False
     current: Round | None = None
     refusal: Finding | None = None
     remarks: dict[str, tuple[Finding, ...]] = field(default_factory=dict)
@@ -38,6 +55,8 @@ class ClusterRun:
     locks_seen: dict[str, float] = field(default_factory=dict)
     undo: str = ""
     is_over: bool = False
+    outdated: tuple[str, ...] = ()
+    """The hosts of the control plane that were not observed after the last round."""
 
     def fail(self, host: str, finding: Finding) -> None:
         if host in self.state.failures:
@@ -113,7 +132,28 @@ class ClusterRun:
             return planned
         if self.rounds_left is None:
             self._make_plan(goal, say, check_mode=check_mode)
-        return None if check_mode else planning.next_round(goal, self.state)
+        planned = None if check_mode else planning.next_round(goal, self.state)
+        planned = planned if not planned or self.restarts_by_tasks else planning.with_its_sequel(self.state, planned)
+        is_gated = planned and any(
+            {API_SERVER, ETCD} & set(components) for _host, components in gates.restarts_in(planned)
+        )
+        return Round({}) if is_gated and self.outdated else planned  # the quorum is judged on a fresh look
+
+    def to_observe(self, planned: Round) -> list[str]:
+        """Each look costs a task, so only hosts that the round can have changed get one."""
+        state, steps = self.state, [step for own in planned.steps.values() for step in own]
+        central = [host for host in state.work if state.cluster.is_control_plane(host)]
+        if self.is_over or (steps and all(isinstance(step, _UNSEEN) for step in steps)):
+            hosts = []
+        elif planned.looks_at_all:
+            hosts = list(state.work)
+        elif not steps or any(isinstance(step, Publish) for step in steps):
+            hosts = central
+        else:
+            others = (host for host in central if host in state.batch and any(one in planned.steps for one in central))
+            hosts = [host for host in dict.fromkeys((*planned.steps, *others)) if host in state.work]
+        self.outdated = tuple(host for host in central if host not in hosts)
+        return hosts
 
     def next_round(self, goal: Goal, say: Say, *, check_mode: bool) -> Round | None:
         planned = None

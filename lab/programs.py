@@ -7,6 +7,7 @@ import fcntl
 import os
 import shutil
 import subprocess
+import tempfile
 from pathlib import Path
 
 from lab import LabError
@@ -59,7 +60,18 @@ def kubernetes(version: str = KUBERNETES) -> Path:
 
 
 def promtool() -> Path:
-    return conda_prefix("prometheus", "prometheus==2.34.0") / "promtool"
+    """Unpacked, since installing Debian's package would start a server on the real machine."""
+    program = Path(shutil.which("promtool") or CACHE / "prometheus-debian/usr/bin/promtool")
+    if not program.exists():
+        CACHE.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
+            _apt("update")
+            try:
+                subprocess.run(["apt-get", "download", "prometheus"], cwd=scratch, check=True, timeout=900)
+                subprocess.run(["dpkg", "--extract", *Path(scratch).glob("*.deb"), program.parents[2]], check=True)
+            except (OSError, subprocess.SubprocessError) as error:
+                raise LabError(f"Debian did not provide promtool ({error}): put one on PATH") from error
+    return program
 
 
 def openssh() -> Path:
@@ -67,19 +79,23 @@ def openssh() -> Path:
     return conda_prefix("openssh", OPENSSH)
 
 
+def _apt(*arguments: str) -> None:
+    sudo = [] if os.geteuid() == 0 else ["sudo"]
+    command = ["apt-get", *arguments]
+    try:
+        subprocess.run([*sudo, "env", "DEBIAN_FRONTEND=noninteractive", *command], check=True, timeout=900)
+    except (OSError, subprocess.SubprocessError) as error:
+        raise LabError(f"`{' '.join(command)}` failed ({error}): run it as root") from error
+
+
 def install_debian_packages(packages: dict[str, str]) -> None:
     missing = [package for program, package in packages.items() if not shutil.which(program, path=SEARCH_PATH)]
     if not missing:
         return
-    command = ["apt-get", "install", "--yes", "--no-install-recommends", *missing]
     if not shutil.which("apt-get"):
         raise LabError(f"it needs {', '.join(missing)}, and this machine has no apt-get: install them yourself")
-    sudo = [] if os.geteuid() == 0 else ["sudo"]
-    try:
-        for step in (["apt-get", "update"], command):
-            subprocess.run([*sudo, "env", "DEBIAN_FRONTEND=noninteractive", *step], check=True, timeout=900)
-    except (OSError, subprocess.SubprocessError) as error:
-        raise LabError(f"`{' '.join(command)}` failed ({error}): run it as root") from error
+    _apt("update")
+    _apt("install", "--yes", "--no-install-recommends", *missing)
 
 
 def install(*, with_pods: bool) -> None:

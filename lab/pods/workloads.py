@@ -94,7 +94,10 @@ def start_caller_pod(cluster: PodsCluster) -> None:
 
 def caller_pod_calls(cluster: PodsCluster, since: float = 0) -> Calls:
     (pod,) = wait_for(lambda: running_pods(cluster, "caller"), "the caller")
-    lines = (line.partition(" ") for line in cluster.kubectl("logs", pod["metadata"]["name"]).splitlines())
+    logs = ("logs", pod["metadata"]["name"])
+    # An API server drops its connections to kubelets when it first uses a renewed client certificate.
+    wait_for(lambda: succeeds(lambda: cluster.kubectl(*logs)), "the caller's log", 10)
+    lines = (line.partition(" ") for line in cluster.kubectl(*logs).splitlines())
     return Calls([(float(at), outcome) for at, _space, outcome in lines if float(at) >= since])
 
 

@@ -9,7 +9,7 @@ import time
 import pytest
 
 from lab import ageing, faults, pki, plays
-from lab.host import wait_for
+from lab.host import succeeds, wait_for
 from lab.pods import workloads
 from lab.pods.restoring import pids_of
 from lab.site import PKI, SPARE_ENDPOINT
@@ -152,3 +152,18 @@ def test_with_one_master_of_three_gone_etcd_is_not_restarted_and_the_cluster_sti
     play = repair(cluster, "all", inventory=plays.inventory(cluster, down=("m3",)), succeeds=False)
     assert [name for name in cluster.hosts if play.count(name, "failed")] == ["m3"], play.output
     assert_recovered(cluster, config_map, ["m1", "m2", "w1", "w2"])
+
+
+def test_a_cluster_with_one_master_recovers(cluster):
+    m1, m2, m3 = cluster.masters
+    members = [line.split(", ") for line in cluster.etcdctl(m1, "member", "list").splitlines()]
+    for host in (m3, m2):
+        cluster.kubectl("delete", "node", host.name)
+        removal = ("member", "remove", next(member[0] for member in members if member[2] == host.name))
+        wait_for(lambda removal=removal: succeeds(lambda: cluster.etcdctl(m1, *removal)), "etcd to shrink")
+    m2.shut_down()
+    cluster.spare += ("m2", "m3")
+    config_map = expire_everything_and_reboot(cluster)
+    repair(cluster, "all")
+    assert_recovered(cluster, config_map, ["m1", "w1", "w2"])
+    assert preflight(cluster, succeeds=True).report["findings"] == []

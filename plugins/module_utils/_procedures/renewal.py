@@ -46,9 +46,13 @@ def may_be_signed_for(state: State, name: str, pair: Pair) -> bool:
 
 
 def issuer_of(state: State, name: str, pair: Pair) -> Issuer | None:
-    """A master without its own CA's key has an external CA, and gets no help from another. kubespray's etcd is different."""
+    """A master without its own CA's key has an external CA, and gets no help from another.
+
+    But an etcd outside kubeadm's care keeps its CA's key on one of its own hosts.
+    """
     host = state.cluster.hosts[name]
-    may_ask = not host.api_server or (pair.authority == "etcd" and host.layout == "kubespray")
+    is_etcd_apart = host.layout == "kubespray" or name not in state.cluster.etcd_hosts
+    may_ask = not host.api_server or (pair.authority == "etcd" and is_etcd_apart)
     for signer in _signers(state, name) if may_ask and may_be_signed_for(state, name, pair) else [name]:
         for file in state.cluster.hosts[signer].ca_files:
             if (authority := signing_ca(file)) and chain.is_issued_by(pair.leaf, authority):

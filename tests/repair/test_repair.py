@@ -54,7 +54,7 @@ def test_kubeconfigs_and_apiserver_sans(cluster):
     started = time.time()
     output = " ".join(repair(cluster, cert_repair_actions=actions).output.split())
     assert "kubeadm-config" in output
-    assert "kube-scheduler: It was not seen up" in output  # the lab runs none
+    assert "kube-scheduler: It was not seen running" in output  # the lab runs none
     assert "kubelet: It was not seen" not in output and "kube-controller-manager: It was not seen" not in output
 
     assert preflight(cluster, succeeds=True).found == {("m1", "expiring")}

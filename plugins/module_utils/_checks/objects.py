@@ -84,7 +84,8 @@ def _findings(cluster: ClusterSnapshot) -> Iterator[Finding]:
         name: missing for name, host in cluster.masters.items() if (missing := uncovered(host, stored_names(cluster)))
     }
     if lacking:
-        message = f"Its certSANs hold {listed(next(iter(lacking.values())))}, which the certificates of {listed(lacking)} lack."
+        absent = dict.fromkeys(name for missing in lacking.values() for name in missing)
+        message = f"Its certSANs hold {listed(absent)}, which the certificates of {listed(lacking)} lack."
         yield warning(Code.STALE_CLUSTER_OBJECT, KUBEADM_CONFIG, message, "Run cert_repair's apiserver_sans action.")
 
 

@@ -45,8 +45,9 @@ def content(item: Material, tree: Tree = HOST) -> bytes:
     return tree.read(item.location.path) if item.data is None else item.data
 
 
-def route_of(selection: Selection, environment: Mapping[str, str] = os.environ) -> Route:
-    proxy = proxies.choose(selection.server, selection.cluster.get("proxy-url"), environment)
+def route_of(selection: Selection, environment: Mapping[str, str] | None = None) -> Route:
+    variables = os.environ if environment is None else environment
+    proxy = proxies.choose(selection.server, selection.cluster.get("proxy-url"), variables)
     return Route(selection.server, selection.server_name, proxy)
 
 

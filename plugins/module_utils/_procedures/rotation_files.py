@@ -148,5 +148,5 @@ def key_holders(state: State, rotation: Rotation, authority: str) -> dict[str, t
             if files
         }
     ids = {side.key_id for one in rotation.successions if one.name == authority for side in (one.old, one.new)}
-    files = ((name, file) for name, host in state.cluster.hosts.items() for file in host.ca_files)
-    return {name: (str(file.key_path), str(file.key_id)) for name, file in files if file.key_id in ids}
+    held = ((name, file) for name, host in state.cluster.hosts.items() for file in host.ca_files)
+    return {name: (str(file.key_path), str(file.key_id)) for name, file in held if file.key_id in ids}

@@ -82,7 +82,7 @@ def judge_server(selection: Selection, chain: Sequence[Certificate], subject: st
 
 
 def probe(
-    selection: Selection, loaded: Credentials | None, timeout: float, environment: Mapping[str, str] = os.environ
+    selection: Selection, loaded: Credentials | None, timeout: float, environment: Mapping[str, str] | None = None
 ) -> Attempt:
     """Credentials go only to a server whose certificate has passed. Without any, it stops there."""
     attempt, route = Attempt(selection.cluster.path, selection.server.url), credentials.route_of(selection, environment)

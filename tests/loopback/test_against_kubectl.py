@@ -15,6 +15,7 @@ from cryptography.hazmat.primitives.asymmetric import ed25519, rsa
 
 from lab import pki, programs
 from lab.pki import CLIENT, SERVER, authority, general_name, issue
+from lab.trees import kubeconfig
 from tests import core
 from tests.helpers import codes, module, write_json
 from tests.surgery import SHA1_RSA, SHA256_RSA_WITHOUT_NULL, edited
@@ -159,7 +160,7 @@ def verdicts(serve, tmp_path):
         server = serve("".join(one.pem for one in chain), chain[0].key_pem)
         bundle = "".join(one.pem for one in roots)
         path = write_json(
-            tmp_path / "config", core.kubeconfig(server.url, bundle, {"token": "t"}, **{"tls-server-name": name})
+            tmp_path / "config", kubeconfig(server.url, bundle, {"token": "t"}, **{"tls-server-name": name})
         )
         ours = core.call("cert_san_verify", endpoint=server.url, names=[name], ca_content=bundle, warn_days=0)
         assert not codes(ours, "unchecked")
@@ -246,7 +247,7 @@ def test_kubeconfigs_are_read_as_kubectl_reads_them(serve, tmp_path):
     (tmp_path / "token").write_text("from-file\n")
 
     def config(user=None, **cluster):
-        return core.kubeconfig(server.url, ROOT.pem, user or {"token": "first"}, **cluster)
+        return kubeconfig(server.url, ROOT.pem, user or {"token": "first"}, **cluster)
 
     plain = yaml.dump(config())
     cases = {
@@ -285,7 +286,7 @@ def test_kubeconfigs_are_read_as_kubectl_reads_them(serve, tmp_path):
 
 def test_kubectl_accepts_what_we_write(tmp_path):
     odd = ["y", "1e3", "0o7", "1:30", "2026-01-01", "null", "on", "010", "1_000", "<<", "=", "é"]
-    document = core.kubeconfig("https://old.example.test", ROOT.pem, {"token": "t"})
+    document = kubeconfig("https://old.example.test", ROOT.pem, {"token": "t"})
     document["contexts"] += [
         {"name": name, "context": {"cluster": "c", "user": "u", "namespace": name}} for name in odd
     ]
@@ -300,7 +301,7 @@ def test_an_intermediate_without_key_identifiers_is_a_good_cluster_ca(serve, tmp
     middle = authority("middle", ROOT)
     pair = leaf(middle, names=["127.0.0.1"])
     server = serve(pair.pem, pair.key_pem)
-    path = write_json(tmp_path / "config", core.kubeconfig(server.url, middle.pem, {"token": "t"}))
+    path = write_json(tmp_path / "config", kubeconfig(server.url, middle.pem, {"token": "t"}))
     assert module("_api_ping", kubeconfig=path)["has_answered"]
 
 
@@ -314,7 +315,7 @@ def test_an_endpoint_alone_must_cover_its_own_host(serve):
 def test_a_silent_port_times_out_and_a_plain_one_fails_tls(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         url = f"https://127.0.0.1:{silent.getsockname()[1]}"
-        path = write_json(tmp_path / "config", core.kubeconfig(url, ROOT.pem, {"token": "t"}))
+        path = write_json(tmp_path / "config", kubeconfig(url, ROOT.pem, {"token": "t"}))
         assert codes(core.call("kubeconfig_verify", path=path, request_timeout=0.2)) == ["timeout"]
         silent.accept()[0].close()
         threading.Thread(target=lambda: silent.accept()[0].sendall(b"HTTP/1.1 400 Plain\r\n\r\n"), daemon=True).start()

@@ -154,7 +154,8 @@ def test_openshift_3s_three_server_file(tmp_path, monkeypatch):
     config["users"][0]["name"] = user = "system:openshift-master/api-example-test:443"
     config["contexts"] = [{"name": f"default/{name}", "context": {"cluster": name, "user": user}} for name in servers]
     config["contexts"][2]["context"]["user"] = "system:openshift-master/m1:8443"
-    monkeypatch.setattr(loopback.Configuration, "names", ["m1"])
+    configuration = loopback.Configuration(tree)
+    monkeypatch.setattr(loopback, "Configuration", lambda: configuration)
     monkeypatch.setattr(loopback.LocalServer, "resolve", lambda _self, _host: [])
     for current in ("default/m1:8443", "default/api-example-test:443"):
         (root / path[1:]).write_text(yaml.dump(config | {"current-context": current}))

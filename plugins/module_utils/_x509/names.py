@@ -82,7 +82,8 @@ def _patterns_for(name: str) -> list[str]:
     labels = name.removesuffix(".").split(".")
     if not _are_labels(labels):
         return [] if name in ("", ".") else [name]
-    return [".".join(labels), *([".".join(("*", *labels[1:]))] if labels[1:] else [])]
+    # A SAN that ends in a dot is no valid pattern, and matches only the same text.
+    return [name, ".".join(labels), *([".".join(("*", *labels[1:]))] if labels[1:] else [])]
 
 
 def uncovered(dns_names: Iterable[str], ip_addresses: Iterable[str], wanted: Iterable[str]) -> list[str]:

@@ -84,7 +84,8 @@ def test_a_kubelets_key_is_made_on_its_own_host(site):
     assert simulation.run(Repair((Action.KUBELETS,)), batch=["w1"]) == {} and simulation.found() == set()
     link = site.path("w1", f"{KUBELET_PKI}/kubelet-client-current.pem")
     assert link.is_symlink() and "PRIVATE" not in repr(simulation.last_run)
-    assert [type(one) for one in simulation.last_run.state.taken["m1"]] == [steps.Sign, steps.Release]
+    assert [type(one) for one in simulation.last_run.state.taken["m1"]] == [steps.Sign]
+    assert not site.path("m1", STATE).exists()
 
 
 def test_a_node_of_another_cluster_gets_no_certificate(tmp_path):

@@ -8,8 +8,9 @@
     kubetrust.pki._procedure:
       settings: "{{ __cert_repair_settings }}"
     kubetrust.pki._pki_host:
-      run: "{{ __cert_repair_round.common.run }}"
-      wait_timeout: "{{ __cert_repair_round.common.wait_timeout }}"
+      # ansible-core 2.16 reads these for every task, also before the first round.
+      run: "{{ __cert_repair_round.common.run | default(omit) }}"
+      wait_timeout: "{{ __cert_repair_round.common.wait_timeout | default(omit) }}"
       layout: "{{ cert_preflight_layout | default('auto') }}"
       service_cidr: "{{ cert_preflight_service_cidr | default(omit) }}"
       cluster_domain: "{{ cert_preflight_cluster_domain | default(omit) }}"

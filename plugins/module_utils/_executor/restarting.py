@@ -52,11 +52,13 @@ class Restarter:
         self._kubelet = host.service(KUBELET) or Service(KUBELET, KUBELET)
 
     def _restart_kubelet(self) -> None:
-        before, address = time.time(), self._kubelet.listens_at
+        # By pid: a stopped unit starts at once, and the kernel rounds a start time down to its last tick.
+        def pids() -> set[int]:
+            return {one.pid for one in machine.processes(self._kubelet.program)}
+
+        before, address = pids(), self._kubelet.listens_at
         machine.restart_unit(self._kubelet.unit or KUBELET)
-        if not within(
-            self._timeout, lambda: is_new(self._kubelet, before) and (not address or machine.is_listening(address.port))
-        ):
+        if not within(self._timeout, lambda: pids() - before and (not address or machine.is_listening(address.port))):
             message = "It did not start, so no static pod was stopped."
             raise problem(
                 Code.REPAIR_FAILED,

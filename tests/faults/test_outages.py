@@ -96,6 +96,19 @@ def test_connections_that_stall_until_the_deadline_are_not_blamed_on_a_live_node
         assert result["findings"][0]["code"] == "timeout" and result["failed"]
 
 
+def test_a_dropped_connection_at_the_last_look_is_no_outage(cluster):
+    watches = []
+
+    def drop_every_other_watch(request):
+        if "certificatesigningrequests" in request.path and "watch=true" in request.path:
+            watches.append(request.path)
+            return None if len(watches) % 2 else LOSE_REPLY
+
+    with Interposer(cluster, drop_every_other_watch) as between:
+        result = approve(cluster, ["n0"], kubeconfig=between.kubeconfig, wait_timeout=3)
+    assert codes(result) == ["no_csr"] and len(watches) > 2
+
+
 def test_expired_watches_and_list_tokens_and_a_busy_server(cluster, kubelets):
     gone, seen = {"kind": "Status", "code": 410}, {}
 

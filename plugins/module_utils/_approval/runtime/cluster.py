@@ -31,8 +31,9 @@ _TABLE = (
 _METADATA = "application/json;as=PartialObjectMetadataList;v=v1;g=meta.k8s.io,application/json"
 _PAGE = 500
 _REJECTIONS = (Code.UNAUTHORIZED, Code.FORBIDDEN, Code.UNTRUSTED, Code.SAN_MISSING, Code.EXPIRED, Code.NOT_YET_VALID)
+_REJECTING_STATUSES = (301, 302, 307, 400, 404, 405, 422)
 _REJECTION_GRACE = 6.0  # a starting server refuses everyone for a moment
-_SLOWEST_RETRY = 1.0
+_FIRST_RETRY, _SLOWEST_RETRY = 0.05, 1.0
 # The API server relays a failure only as a chain of Go errors, each of which starts with its package's name.
 _GO_TLS_ERROR = re.compile(r"(?:^|: |')(?:tls|x509): ")
 
@@ -54,26 +55,21 @@ class Cluster:
 
     def persist(self, attempt: Callable[[], T], *, final: tuple[int, ...] = ()) -> T:
         """Retries until it works, the status is `final`, a rejection lasts, or the call ends."""
-        delay, rejected_at, thread = 0.05, None, threading.get_ident()
+        delay, rejected_at, thread = _FIRST_RETRY, None, threading.get_ident()
         try:
             while not self.stopped.is_set():
                 try:
                     return attempt()
                 except ApiError as failure:
                     now = time.monotonic()
-                    is_rejection = failure.finding.code in _REJECTIONS or failure.status in (
-                        301,
-                        302,
-                        307,
-                        400,
-                        404,
-                        405,
-                        422,
-                    )
+                    is_rejection = failure.finding.code in _REJECTIONS or failure.status in _REJECTING_STATUSES
                     rejected_at = (rejected_at or now) if is_rejection else None
                     if failure.status in final or (rejected_at and now - rejected_at > _REJECTION_GRACE):
                         raise
-                    self.failing[thread], self.last_failure, self.last_failure_at = failure, failure, now
+                    self.last_failure, self.last_failure_at = failure, now
+                    # One dropped connection is no outage: balancers drop them all day.
+                    if delay > _FIRST_RETRY or failure.finding.code is not Code.TLS_FAILED:
+                        self.failing[thread] = failure
                     self.stopped.wait(max(failure.retry_after, delay))
                     delay = min(delay * 2, _SLOWEST_RETRY)
             raise Stopped

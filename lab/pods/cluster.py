@@ -95,6 +95,12 @@ class PodsCluster(Site[SystemdHost]):
         self.approve_by_hand()
         return self
 
+    def upgrade_in_place(self, master: SystemdHost) -> str:
+        """`kubeadm upgrade apply` to the version that runs, which takes every phase."""
+        ignored = settings.variables(master.address, self.version)["kubeadm_node"]["ignorePreflightErrors"]
+        flags = ("--yes", f"--patches={settings.PATCHES}", f"--ignore-preflight-errors={','.join(ignored)}")
+        return master.run("kubeadm", "upgrade", "apply", f"v{self.version}", *flags)
+
     def approve_by_hand(self) -> None:
         wait_for(self._approve_and_look, "every node to work", 180)
 

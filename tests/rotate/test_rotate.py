@@ -105,7 +105,7 @@ def test_all_four_through_retire_with_a_kill_on_the_way(cluster):
     cluster.kubectl("delete", "deployment", "caller")
 
 
-def test_a_rollback_keep_key_and_then_kubeadm_joins_and_renews(cluster):
+def test_a_rollback_keep_key_and_then_kubeadm_joins_renews_and_upgrades(cluster):
     m1, path = cluster["m1"], f"{PKI}/front-proxy-ca.crt"
     before = m1.path(path).read_text()
     rotate(cluster, "back", "front_proxy").finish()
@@ -131,3 +131,4 @@ def test_a_rollback_keep_key_and_then_kubeadm_joins_and_renews(cluster):
     m1.run("kubeadm", "certs", "renew", "all")
     faults.wait_until_served(m1)
     assert "w2" in m1.run("kubectl", "--kubeconfig=/etc/kubernetes/admin.conf", "get", "nodes")
+    assert "SUCCESS!" in cluster.upgrade_in_place(m1)

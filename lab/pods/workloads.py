@@ -45,6 +45,11 @@ class Calls:
         return max(later - earlier for earlier, later in zip(times, times[1:]))
 
 
+def apply(cluster: PodsCluster, manifest: dict[str, Any]) -> None:
+    """Waits out an election in etcd, or a balancer that has yet to miss a master."""
+    wait_for(lambda: succeeds(lambda: cluster.kubectl("apply", "-f-", stdin=json.dumps(manifest))), "the API")
+
+
 def deploy(cluster: PodsCluster, name: str, script: str, nodes: list[str]) -> None:
     """A Deployment with one pod on each of the nodes."""
     labels = {"app": name}
@@ -61,8 +66,7 @@ def deploy(cluster: PodsCluster, name: str, script: str, nodes: list[str]) -> No
     }
     template = {"metadata": {"labels": labels}, "spec": pod}
     spec = {"replicas": len(nodes), "selector": {"matchLabels": labels}, "template": template}
-    manifest = {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": name}, "spec": spec}
-    wait_for(lambda: succeeds(lambda: cluster.kubectl("apply", "-f-", stdin=json.dumps(manifest))), "the API")
+    apply(cluster, {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": name}, "spec": spec})
     wait_for(lambda: len(running_pods(cluster, name)) == len(nodes), f"the pods of {name}", 180)
 
 
@@ -94,10 +98,10 @@ def start_caller_pod(cluster: PodsCluster) -> None:
 
 def caller_pod_calls(cluster: PodsCluster, since: float = 0) -> Calls:
     (pod,) = wait_for(lambda: running_pods(cluster, "caller"), "the caller")
-    logs = ("logs", pod["metadata"]["name"])
+    logs: list[str] = []
     # An API server drops its connections to kubelets when it first uses a renewed client certificate.
-    wait_for(lambda: succeeds(lambda: cluster.kubectl(*logs)), "the caller's log", 10)
-    lines = (line.partition(" ") for line in cluster.kubectl(*logs).splitlines())
+    wait_for(lambda: succeeds(lambda: logs.append(cluster.kubectl("logs", pod["metadata"]["name"]))), "its log", 10)
+    lines = (line.partition(" ") for line in logs[0].splitlines())
     return Calls([(float(at), outcome) for at, _space, outcome in lines if float(at) >= since])
 
 

@@ -36,7 +36,9 @@ def repair(cluster, actions, *arguments, succeeds=True, inventory=None, **variab
 
 
 def expire_everything_and_reboot(cluster):
-    cluster.kubectl("create", "configmap", name := f"kept-{time.time_ns()}", "--from-literal=data=whole")
+    name = f"kept-{time.time_ns()}"
+    kept = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": {"data": "whole"}}
+    workloads.apply(cluster, kept)
     for host in cluster.joined:
         ageing.age(host, *ageing.leaves_below(host.folder), master=cluster["m1"])
         host.reboot()

@@ -24,7 +24,8 @@ from lab.modules import ModuleRun
 from lab.simulated import BOOTSTRAPPER, Kubelets, pending_csr
 from lab.site import ENDPOINT
 
-ROUNDS = 3
+ROUNDS = 5
+_SETTLE = 10  # the node controller writes an event for each Node that went, which would burden the next round
 
 
 @contextlib.contextmanager
@@ -39,6 +40,7 @@ def fast_cluster() -> Iterator[Cluster]:
 
 def _fleet(cluster: Cluster, size: int) -> Kubelets:
     cluster.forget_nodes()
+    time.sleep(_SETTLE)
     # Past 500 nodes, renewals are held to the 50 a second of 500 stock kubelets.
     return Kubelets(cluster, [f"n{number}" for number in range(size)], lease_seconds=max(40, 40 * size // 500))
 

@@ -302,6 +302,19 @@ def test_a_pass_is_shown_only_for_a_connection_that_worked(site):
     }
 
 
+@pytest.mark.parametrize(
+    ("met", "code", "severity"),
+    [((), "not_checked", "unchecked"), ((failure("anonymous"),), "lb_terminates_tls", "error")],
+)
+def test_a_master_left_out_of_the_play_is_not_taken_for_a_balancer_that_ends_tls(site, met, code, severity):
+    cluster, admin = Simulation(site).cluster(), f"{HOME}/admin.conf"
+    direct = [Probe(admin, host.api_server.url, (), True, name) for name, host in cluster.masters.items()]
+    probes = {"m1": (*direct, Probe(admin, ENDPOINT, met, False, "of a fourth master", "CN=kubernetes"))}
+    assert [(host, one.code, one.severity) for host, one in judge(replace(cluster, api_probes=probes)).findings] == [
+        ("api.example.test", code, severity)
+    ]
+
+
 @pytest.fixture(scope="module")
 def healthy(tmp_path_factory):
     site = Trees(tmp_path_factory.mktemp("healthy"))

@@ -61,7 +61,15 @@ class _Blame:
                 unchecked(Code.NOT_CHECKED, "https://(each master)", message, "If the network means it so, nothing."),
             )
 
-    def _terminator(self) -> Finding | None:
+    def _passes_certificates(self) -> bool:
+        return any(
+            self._is_shared(probe) and not probe.findings and file and file.pair
+            for name, probe in self._each(is_backend=False)
+            for file in [self._cluster.hosts[name].kubeconfig(probe.path)]
+        )
+
+    def _stranger(self) -> Finding | None:
+        """What answers at the endpoint, if it is none of the masters."""
         direct = [probe for _name, probe in self._each(is_backend=True) if probe.served_fingerprint]
         known, seen = {one.served_fingerprint for one in direct}, {self._masters.get(one.url) for one in direct}
         for name, host in self._cluster.masters.items():
@@ -75,6 +83,10 @@ class _Blame:
             if not self._is_shared(probe) or not probe.served_fingerprint:
                 continue
             if seen and seen >= set(self._cluster.expected_masters) and probe.served_fingerprint not in known:
+                if self._passes_certificates():
+                    message = "It leads to an API server that is not among the masters that were checked."
+                    fix = "Add every master to the play, or to cert_preflight_control_plane."
+                    return unchecked(Code.NOT_CHECKED, probe.url, message, fix)
                 message = f"It presents a certificate from {probe.served_issuer} that no master serves, so it ends TLS itself."
                 return error(Code.LB_TERMINATES_TLS, probe.url, message, fix)
             if name in self._works and any(one.code is Code.ANONYMOUS for one in probe.findings):
@@ -95,15 +107,16 @@ class _Blame:
         return is_sound_itself and any(self._has(master, code) for master in masters)
 
     def callers(self) -> Iterator[CheckResult]:
-        endpoint, terminator = self._cluster.endpoint, self._terminator()
-        if terminator and endpoint:
-            yield fault(endpoint.host, Check.CONNECTION, terminator)
+        endpoint, stranger = self._cluster.endpoint, self._stranger()
+        if stranger and endpoint:
+            yield fault(endpoint.host, Check.CONNECTION, stranger)
+        ends_tls = stranger and stranger.code is Code.LB_TERMINATES_TLS
         shared = [(name, probe) for name, probe in self._each(is_backend=False) if self._is_shared(probe)]
         is_down = len(dict(shared)) > 1 and not any(probe.served_fingerprint for _name, probe in shared)
         reported: set[tuple[str, Code, str]] = set()
         for name, probe in self._each(is_backend=False):
             for finding in probe.findings:
-                if (terminator and self._is_shared(probe)) or self._is_explained(name, probe, finding.code):
+                if (ends_tls and self._is_shared(probe)) or self._is_explained(name, probe, finding.code):
                     continue
                 culprit = endpoint.host if endpoint and self._is_shared(probe) and is_down else name
                 fix = (

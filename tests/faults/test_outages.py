@@ -100,9 +100,10 @@ def test_a_dropped_connection_at_the_last_look_is_no_outage(cluster):
     watches = []
 
     def drop_every_other_watch(request):
-        if "certificatesigningrequests" in request.path and "watch=true" in request.path:
-            watches.append(request.path)
-            return None if len(watches) % 2 else LOSE_REPLY
+        if "certificatesigningrequests" not in request.path or "watch=true" not in request.path:
+            return None
+        watches.append(request.path)
+        return None if len(watches) % 2 else LOSE_REPLY
 
     with Interposer(cluster, drop_every_other_watch) as between:
         result = approve(cluster, ["n0"], kubeconfig=between.kubeconfig, wait_timeout=3)

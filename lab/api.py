@@ -56,7 +56,8 @@ class Api:
                 "Content-Type", "application/merge-patch+json" if method == "PATCH" else "application/json"
             )
             connection.putheader("Content-Length", str(len(payload)))
-            for index, name in enumerate(who):
+            # Old servers leave that group out when others are named, though every real caller is in it.
+            for index, name in enumerate((*who, "system:authenticated") if who[1:] else who):
                 connection.putheader("Impersonate-Group" if index else "Impersonate-User", name)
             connection.endheaders(payload)
             response = connection.getresponse()

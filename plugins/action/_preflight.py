@@ -5,21 +5,24 @@ from __future__ import annotations
 import itertools
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
+from ansible.module_utils.parsing.convert_bool import boolean
 from ansible.utils.display import Display
 
 from ..module_utils._checks import handshakes
 from ..module_utils._codes import Code
 from ..module_utils._findings import Finding, quoted, unchecked
-from ..module_utils._model.cluster import Probe
+from ..module_utils._model.cluster import ClusterSnapshot, Probe
 from ..plugin_utils import _clusters, _play
-from ..plugin_utils._clusters import Cluster, Result
+from ..plugin_utils._clusters import Cluster, Membership, Result
 from ..plugin_utils._reports import report as reports
 from ..plugin_utils._reports import saving, terminal
-from ..plugin_utils._values import as_list
+from ..plugin_utils._values import as_list, plain
+
+_LARGE_BATCH = 20  # hosts besides the masters; with fewer, reading the masters ahead saves nothing
 
 
 def _findings(result: Result) -> tuple[Finding, ...]:
@@ -51,12 +54,20 @@ def _etcd_probes(result: Result) -> Iterator[Probe]:
         )
 
 
+def _route(cluster: ClusterSnapshot) -> dict[str, Any]:
+    servers = (host.api_server for host in cluster.masters.values() if host.is_live)
+    return {
+        "endpoint": cluster.endpoint.url if cluster.endpoint else "",
+        "backends": sorted(server.url for server in servers if server and server.url),
+    }
+
+
 class ActionModule(_play.ControllerAction):
-    def _clusters(self) -> list[Cluster]:
-        batch = _play.registered(self.variables, "__cert_preflight_info")
-        others = {
-            one["__cert_preflight_master"]: one for one in _play.looped(self.variables, "__cert_preflight_others")
-        }
+    def _delegated(self, *names: str) -> dict[str, Result]:
+        return {one["__cert_preflight_master"]: one for name in names for one in _play.looped(self.variables, name)}
+
+    def _clusters(self, batch: Mapping[str, Result]) -> list[Cluster]:
+        others = self._delegated("__cert_preflight_early", "__cert_preflight_others")
         return [
             cluster
             for name, membership in _clusters.memberships(batch, self.variables).items()
@@ -66,25 +77,39 @@ class ActionModule(_play.ControllerAction):
             )
         ]
 
+    def masters_ahead(self) -> dict[str, Any]:
+        """Those of the first host's cluster: a task that runs once sees no other host's role variables."""
+        first = {self.variables["inventory_hostname"]: plain(self._task.args)}
+        (membership,) = _clusters.memberships(first, self.variables).values()
+        is_large = len({*self.variables["ansible_play_batch"]} - {*membership.control_plane}) >= _LARGE_BATCH
+        is_wanted = is_large and boolean(self._task.args["is_live"])
+        return {"hosts": membership.control_plane if is_wanted else [], "membership": membership._asdict()}
+
+    def expect_route(self) -> dict[str, Any]:
+        """A guess, since the other hosts have a say too. The survey tells whether it was right."""
+        membership = Membership.of(plain(self.variables["__cert_preflight_ahead"]))
+        masters = _clusters.snapshot_of(self._delegated("__cert_preflight_early"), membership)
+        route = _route(masters)
+        is_clear = route["backends"] and len(_clusters.split(membership.cluster, masters)) == 1
+        return {**route, "cluster": membership.cluster if is_clear else None}
+
     def absent_masters(self) -> dict[str, Any]:
         batch = _play.registered(self.variables, "__cert_preflight_info")
-        return {"hosts": _clusters.outside_batch(batch, _clusters.memberships(batch, self.variables))}
+        absent = _clusters.outside_batch(batch, _clusters.memberships(batch, self.variables))
+        early = self._delegated("__cert_preflight_early")
+        return {"hosts": [host for host in absent if host not in early]}
 
     def survey(self) -> dict[str, Any]:
-        clusters = [cluster.snapshot for cluster in self._clusters()]
-        routes = [
-            {
-                "endpoint": cluster.endpoint.url if cluster.endpoint else "",
-                "backends": [
-                    host.api_server.url
-                    for host in cluster.masters.values()
-                    if host.is_live and host.api_server and host.api_server.url
-                ],
-            }
-            for cluster in clusters
-        ]
+        batch = _play.registered(self.variables, "__cert_preflight_info")
+        clusters = [cluster.snapshot for cluster in self._clusters(batch)]
+        expected, routes = plain(self.variables["__cert_preflight_expected"]), list(map(_route, clusters))
         return {
             "routes": routes,
+            "is_as_expected": all(
+                route.items() <= expected.items()
+                for cluster, route in zip(clusters, routes)
+                if any("attempts" in batch.get(host, ()) for host in cluster.hosts)
+            ),
             "route_of": {host: index for index, cluster in enumerate(clusters) if index for host in cluster.hosts},
             "handshakes": [
                 {"host": host, "certificates": wanted}
@@ -102,10 +127,10 @@ class ActionModule(_play.ControllerAction):
         return next((str(result["play"]) for result in results if "play" in result), str(uuid.uuid4()))
 
     def conclude(self) -> dict[str, Any]:
-        api = {
-            host: tuple(_api_probes(result))
-            for host, result in _play.registered(self.variables, "__cert_preflight_attempts").items()
-        }
+        batch = _play.registered(self.variables, "__cert_preflight_info")
+        tried = {host: result for host, result in batch.items() if result.get("is_live")}
+        tried |= _play.registered(self.variables, "__cert_preflight_attempts")
+        api = {host: tuple(_api_probes(result)) for host, result in tried.items()}
         etcd = {
             one["__cert_preflight_handshakes"]["host"]: tuple(_etcd_probes(one))
             for one in _play.looped(self.variables, "__cert_preflight_etcd")
@@ -118,7 +143,7 @@ class ActionModule(_play.ControllerAction):
             return cluster._replace(snapshot=replace(cluster.snapshot, api_probes=own[0], etcd_probes=own[1]))
 
         report = reports.conclude(
-            list(map(with_probes, self._clusters())), now=time.time(), ignore=as_list(self.settings["ignore"])
+            list(map(with_probes, self._clusters(batch))), now=time.time(), ignore=as_list(self.settings["ignore"])
         )
         report["play"] = self._play_id()
         for line, color in terminal.summary(report):

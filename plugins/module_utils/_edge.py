@@ -13,6 +13,7 @@ from typing import Any
 from ansible.module_utils.basic import AnsibleModule, missing_required_lib
 from ansible.module_utils.common.arg_spec import ArgumentSpecValidator
 
+from . import _startup
 from ._codes import Code
 from ._findings import ERROR, Finding, Problem, error, errors_in, failure_message, printable
 from ._secrets import looks_secret
@@ -113,6 +114,7 @@ def run(
 ) -> None:
     """`defaults` are the results of work that stopped early. With `only_reports`, only such a stop is a failure."""
     _require(module, libraries)
+    _startup.finish()
     values, findings, has_stopped = result_of(module.params, work)
     _hide_misplaced_secrets(module.params)
     result = {**(defaults or {}), **values}

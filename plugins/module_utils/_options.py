@@ -7,6 +7,7 @@ from typing import Any
 from ansible.module_utils.basic import env_fallback
 
 REQUEST_TIMEOUT: dict[str, Any] = {"request_timeout": {"type": "float", "default": 10}}
+SERVERS: dict[str, Any] = {"endpoint": {"type": "str"}, "backends": {"type": "list", "elements": "str", "default": []}}
 
 
 def _from_environment(kind: str, *names: str, **more: Any) -> dict[str, Any]:
@@ -37,6 +38,8 @@ CLUSTER_PKI_INFO: dict[str, Any] = {
     "ca_cert": {"type": "str"},
     "service_cidr": {"type": "str"},
     "cluster_domain": {"type": "str"},
+    "connect": {"type": "bool", "default": False},
+    **SERVERS,
     "output": {"choices": ["full", "table", "snapshot"], "default": "full"},
     **REQUEST_TIMEOUT,
 }

@@ -10,7 +10,13 @@ short_description: Private to the cert_preflight role
 description: The role's steps on the controller. It reads the role's variables and what its tasks registered.
 author: kubetrust.pki maintainers (@kubetrust)
 options:
-  step: {description: Which step to take., type: str, choices: [absent_masters, survey, conclude], required: true}
+  step:
+    description: Which step to take.
+    type: str
+    choices: [masters_ahead, expect_route, absent_masters, survey, conclude]
+    required: true
+  membership: {description: What the first host's variables say of its cluster., type: dict}
+  is_live: {description: Whether the first host is to make connections., type: bool}
   settings: {description: The role's variables., type: dict, required: true}
 """
 

@@ -51,6 +51,23 @@ options:
   cluster_domain:
     description: The cluster's DNS domain, where the API server's configuration does not show it.
     type: str
+  connect:
+    description:
+      - Whether also to try the kubeconfigs that this host uses, each at its own server.
+      - The answer is that of M(kubetrust.pki.kubeconfig_verify) for those paths, with each component's own proxy.
+    type: bool
+    default: false
+    version_added: 1.2.0
+  endpoint:
+    description: With O(connect), the shared API URL, to try as well.
+    type: str
+    version_added: 1.2.0
+  backends:
+    description: With O(connect), URLs of the masters behind the load balancer, to try as well.
+    type: list
+    elements: str
+    default: []
+    version_added: 1.2.0
   output:
     description: What to return.
     type: str
@@ -126,6 +143,19 @@ service_accounts:
     signer: {description: The one that it signs with., type: str}
     trusted: {description: Those that its files trust., type: list, elements: str}
     live: {description: "Those that its running server trusts, if they could be read.", type: list, elements: str}
+attempts:
+  description: Each connection that was tried.
+  returned: with O(connect)
+  type: list
+  elements: dict
+  version_added: 1.2.0
+  contains:
+    path: {description: The kubeconfig., type: str}
+    server: {description: The URL., type: str}
+    is_backend: {description: Whether that is one of O(backends)., type: bool}
+    identity: {description: As RV(kubetrust.pki.kubeconfig_verify#module:identity)., type: dict}
+    served: {description: "As RV(kubetrust.pki.kubeconfig_verify#module:attempts[].served).", type: dict}
+    findings: {description: As RV(findings)., type: list, elements: dict}
 snapshot:
   description:
     - All the public facts, for P(kubetrust.pki.pki_drift#filter) of the same release. Its form is private.

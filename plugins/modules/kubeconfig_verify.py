@@ -122,18 +122,17 @@ findings:
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils import _edge
-from ..module_utils._options import REQUEST_TIMEOUT
+from ..module_utils._options import REQUEST_TIMEOUT, SERVERS
 from ..module_utils._workflows.kubeconfig_verify import kubeconfig_verify
 
 ARGUMENTS = {
     "path": {"type": "path"},
     "paths": {"type": "list", "elements": "path"},
-    "endpoint": {"type": "str"},
     "ca_cert": {"type": "str"},
     "proxy_environment": {"choices": ["task", "component"], "default": "task"},
     "context": {"type": "str"},
-    "backends": {"type": "list", "elements": "str", "default": []},
     "connect": {"type": "bool", "default": True},
+    **SERVERS,
     **REQUEST_TIMEOUT,
 }
 

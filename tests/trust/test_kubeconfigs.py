@@ -26,6 +26,28 @@ def test_a_bootstrap_token_is_recognised_also_by_a_backend(cluster, adhoc):
     assert cluster.bootstrap_token not in json.dumps(dict(result))
 
 
+@pytest.mark.parametrize("code", [None, *CANNOT_CONNECT])
+def test_cluster_pki_info_connects_as_kubeconfig_verify_does(cluster, code):
+    with faults.editing(cluster["w2"], BOOTSTRAP_KUBECONFIG) as kubeconfig:
+        if code:
+            CANNOT_CONNECT[code](kubeconfig["clusters"][0]["cluster"], kubeconfig["users"][0]["user"])
+    route = {"endpoint": ENDPOINT, "backends": ["https://192.0.2.13:6443"]}
+    info = module("cluster_pki_info", cluster["w2"], connect=True, **route)
+    own = {"paths": [BOOTSTRAP_KUBECONFIG], "ca_cert": f"{PKI}/ca.crt", "proxy_environment": "component"}
+    verified = module("kubeconfig_verify", cluster["w2"], **own, **route)
+
+    def outcomes(result):  # without the served certificate, which the balancer picks
+        return [(one["path"], one["server"], one["identity"], codes(one)) for one in result["attempts"]]
+
+    assert len(info["attempts"]) >= 2 and outcomes(info) == outcomes(verified)
+    assert code in codes(info) if code else info["findings"] == []
+
+
+def test_cluster_pki_info_says_when_it_could_not_connect(cluster):
+    result = module("cluster_pki_info", cluster["w1"], connect=True, live=False)
+    assert result["attempts"] == [] and "No connection was tried." in [one["message"] for one in result["findings"]]
+
+
 @pytest.mark.parametrize("code", CANNOT_CONNECT)
 def test_each_form_of_node_cannot_connect_names_its_cause_and_field(cluster, code):
     with faults.editing(cluster["w2"], BOOTSTRAP_KUBECONFIG) as kubeconfig:

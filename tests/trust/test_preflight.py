@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 
 import pytest
 
@@ -77,6 +78,39 @@ def test_the_known_failures_are_found_however_the_play_is_run(cluster, tmp_path)
             ("w1", "pinned_to_master"),
             ("m3", "san_missing"),
         }
+
+
+def _large_inventory(cluster, *, unlisted=()):
+    """Twenty more names for w1. `unlisted` masters are given as workers."""
+    groups = json.loads(plays.inventory(cluster).read_text())
+    workers = groups["workers"]["hosts"]
+    workers |= {f"alias{number}": workers["w1"] for number in range(20)}
+    workers |= {name: groups["control_plane"]["hosts"].pop(name) for name in unlisted}
+    return write_json(cluster.folder / "large.json", groups)
+
+
+def _tried_apart(play):
+    """The hosts on which kubeconfig_verify ran."""
+    task = play.output.partition("Try each way to the API")[2].partition("TASK [")[0]
+    return set(re.findall(r"^ok: \[(\w+)\]", task, re.MULTILINE))
+
+
+def test_a_large_batch_needs_one_module_run_a_host_for_the_same_findings(cluster):
+    faults.set_user(cluster["w2"], BOOTSTRAP_KUBECONFIG, {"token": "labtok.0000000000000000"})
+    faults.reissue(cluster["m3"], "apiserver", without=["api.lab.test"])
+    faults.wait_until_served(cluster["m3"])
+    small = preflight(cluster, succeeds=False)
+    assert small.found == {("w2", "unauthorized"), ("m3", "san_missing")}
+    assert _tried_apart(small) == {"m1", "m2", "m3", "w1", "w2"}
+    large = preflight(cluster, "-vvv", succeeds=False, inventory=_large_inventory(cluster))
+    assert large.found == small.found and _tried_apart(large) == set() and secrets_in(large.output, cluster) == []
+    assert large.report["hosts"]["alias19"]["checks"] == small.report["hosts"]["w1"]["checks"]
+
+
+def test_a_large_batch_is_tried_again_when_it_shows_another_master(cluster):
+    cluster["m3"].systemctl("stop", "kube-apiserver")
+    play = preflight(cluster, "--limit=m3,alias*", succeeds=False, inventory=_large_inventory(cluster, unlisted=["m3"]))
+    assert play.found == {("m3", "refused")} and len(_tried_apart(play)) == 21
 
 
 def test_faults_in_files_go_to_their_hosts(cluster):

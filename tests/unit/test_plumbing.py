@@ -1,6 +1,10 @@
 import json
+import shutil
+import subprocess
+import sys
 import threading
 import time
+import zipfile
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -12,13 +16,31 @@ from ansible_collections.kubetrust.pki.plugins.module_utils._model.work import H
 from ansible_collections.kubetrust.pki.plugins.plugin_utils._packages import packages_for
 from ansible_collections.kubetrust.pki.plugins.plugin_utils._procedure import runs
 
-from lab import pki
+from lab import PROJECT, pki
 from lab.host import wait_for
 from lab.trees import kubeconfig
 from tests.core import call
 from tests.helpers import codes, module, write_json
 
 CA = pki.authority()
+
+
+def test_a_packed_file_is_compiled_once_and_keeps_its_name(tmp_path):
+    archive = shutil.make_archive(tmp_path / "packed", "zip", PROJECT / "plugins")
+    with zipfile.ZipFile(archive, "a") as packed:  # as Ansible adds them
+        for package in ("module_utils", "module_utils/_x509"):
+            packed.writestr(f"{package}/__init__.py", "")
+    program = (
+        "import sys; from module_utils import _startup;"
+        "sys.addaudithook(lambda event, given: event == 'compile' and 'packed.zip' in str(given[1]) and print(given[1]));"
+        "from module_utils import _flags, _x509; from module_utils._x509 import tls;"
+        "print(_flags.__file__, _x509.__file__, tls.__file__, file=sys.stderr)"
+    )
+    done = subprocess.run(
+        [sys.executable, "-c", program], env={"PYTHONPATH": archive}, capture_output=True, text=True, check=True
+    )
+    files = [f"{archive}/module_utils/{name}.py" for name in ("_flags", "_x509/__init__", "_x509/tls")]
+    assert done.stderr.split() == files and [done.stdout.split().count(one) for one in files] == [1, 1, 1]
 
 
 def test_no_thread_is_left_behind():

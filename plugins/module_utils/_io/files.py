@@ -52,7 +52,7 @@ class Tree:
     def exists(self, path: str) -> bool:
         """True for a dangling link and for a path that we may not look at, so that reading reports them."""
         try:
-            os.lstat(self.unfollowed(path))
+            os.lstat(path if self.root == "/" else self.unfollowed(path))
         except PermissionError:
             return True
         except (OSError, ValueError):

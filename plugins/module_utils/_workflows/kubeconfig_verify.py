@@ -187,8 +187,8 @@ def _without_credentials(ca_cert: str, endpoint: str) -> Selection:
     )
 
 
-def _verify_several(options: Mapping[str, Any]) -> tuple[dict[str, Any], list[Finding]]:
-    """A file with a fault of its own is not tried."""
+def try_each(options: Mapping[str, Any]) -> tuple[list[Attempt], list[Finding]]:
+    """The attempts, and the files' own findings. A file with a fault of its own is not tried."""
     clients, attempts, findings = [], [], []
     for path in options["paths"]:
         try:
@@ -205,7 +205,11 @@ def _verify_several(options: Mapping[str, Any]) -> tuple[dict[str, Any], list[Fi
                 attempts.append(Attempt(path, selection.server.url, [failure.finding]))
     if options["connect"] and options["ca_cert"] and options["endpoint"] and not clients:
         clients.append(_Client(_without_credentials(options["ca_cert"], options["endpoint"]), None, os.environ))
-    attempts += _attempts(clients, "kubernetes", options) if clients else []
+    return attempts + (_attempts(clients, "kubernetes", options) if clients else []), findings
+
+
+def _verify_several(options: Mapping[str, Any]) -> tuple[dict[str, Any], list[Finding]]:
+    attempts, findings = try_each(options)
     if not attempts:
         findings.append(
             unchecked(

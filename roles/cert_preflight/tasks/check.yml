@@ -14,17 +14,42 @@
     kubetrust.pki._preflight:
       settings: "{{ __cert_preflight_settings }}"
   block:
+    - name: List the masters to read ahead of a large batch # noqa: run-once[task]
+      kubetrust.pki._preflight:
+        step: masters_ahead
+        membership: "{{ __cert_preflight_membership }}"
+        is_live: "{{ cert_preflight_live | bool and cert_preflight_root == '/' }}"
+      run_once: true
+      register: __cert_preflight_ahead
+
+    - name: Read those masters # noqa: run-once[task]
+      kubetrust.pki.cluster_pki_info:
+        root: "{{ hostvars[__cert_preflight_master].cert_preflight_root | default('/') }}"
+      loop: "{{ __cert_preflight_ahead.hosts }}"
+      loop_control:
+        loop_var: __cert_preflight_master
+      delegate_to: "{{ __cert_preflight_master }}"
+      run_once: true
+      failed_when: false
+      register: __cert_preflight_early
+
+    - name: Find the ways to the API that they show # noqa: run-once[task]
+      kubetrust.pki._preflight:
+        step: expect_route
+      run_once: true
+      register: __cert_preflight_expected
+
+    # With that route a host connects in this same module run, which nearly halves its cost.
     - name: Read each host's certificates and kubeconfigs
       kubetrust.pki.cluster_pki_info:
         root: "{{ cert_preflight_root }}"
         kubeconfigs: "{{ cert_preflight_kubeconfigs }}"
         ca_cert: "{{ cert_preflight_ca_cert | default(omit) }}"
+        connect: "{{ __cert_preflight_expected.cluster == kubetrust_cluster | default('', true) | string }}"
+        endpoint: "{{ __cert_preflight_expected.endpoint }}"
+        backends: "{{ __cert_preflight_expected.backends }}"
       vars:
-        __kubetrust_membership:
-          cluster: "{{ kubetrust_cluster | default('') }}"
-          endpoint: "{{ cert_preflight_endpoint }}"
-          control_plane: "{{ cert_preflight_control_plane }}"
-          extra_names: "{{ cert_preflight_extra_names }}"
+        __kubetrust_membership: "{{ __cert_preflight_membership }}"
       failed_when: false
       register: __cert_preflight_info
 
@@ -59,7 +84,9 @@
         ca_cert: "{{ cert_preflight_ca_cert | default(__cert_preflight_info.cluster_ca) }}"
         proxy_environment: component
         request_timeout: "{{ cert_preflight_request_timeout }}"
-      when: __cert_preflight_info.is_live | default(false)
+      when:
+        - __cert_preflight_info.attempts is not defined or not __cert_preflight_survey.is_as_expected
+        - __cert_preflight_info.is_live | default(false)
       failed_when: false
       register: __cert_preflight_attempts
 

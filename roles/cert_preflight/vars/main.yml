@@ -4,4 +4,9 @@ __cert_preflight_settings:
   fail_on: "{{ cert_preflight_fail_on }}"
   ignore: "{{ cert_preflight_ignore }}"
   report_dir: "{{ cert_preflight_report_dir | default(__cert_preflight_usual_report_dir | default(''), true) }}"
+__cert_preflight_membership:
+  cluster: "{{ kubetrust_cluster | default('') }}"
+  endpoint: "{{ cert_preflight_endpoint }}"
+  control_plane: "{{ cert_preflight_control_plane }}"
+  extra_names: "{{ cert_preflight_extra_names }}"
 __cert_preflight_route: "{{ __cert_preflight_survey.routes[__cert_preflight_survey.route_of.get(inventory_hostname, 0)] }}"

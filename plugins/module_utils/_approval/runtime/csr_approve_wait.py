@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import threading
 import time
 from collections.abc import Mapping
@@ -71,7 +70,6 @@ def approve_and_wait(options: Mapping[str, Any], *, check_mode: bool) -> tuple[d
     if is_renewal:
         named = parse_nodes(_selected_nodes(api, options["node_selector"].strip(), options["wait_timeout"]))
         settings = replace(settings, bootstrap_users=(), bootstrap_groups=())
-    gc.freeze()  # each full collection, and the exit, would walk what has been imported
     call = Call(
         api, named, settings, timeout=options["wait_timeout"] - (time.monotonic() - began), check_mode=check_mode
     )

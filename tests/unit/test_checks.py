@@ -315,6 +315,17 @@ def test_a_master_left_out_of_the_play_is_not_taken_for_a_balancer_that_ends_tls
     ]
 
 
+@pytest.mark.parametrize("code", ["unauthorized", "forbidden", "anonymous"])
+@pytest.mark.parametrize("picked", ["m1", "m3"])
+def test_bad_credentials_are_said_once_whichever_master_the_balancer_picks(site, code, picked):
+    cluster, path = Simulation(site).cluster(), f"{HOME}/kubelet.conf"
+    met = {name: (failure("san_missing" if name == "m3" else code),) for name in cluster.masters}
+    direct = [Probe(path, host.api_server.url, met[name], True, name) for name, host in cluster.masters.items()]
+    probes = {"w1": (Probe(path, ENDPOINT, met[picked], False, picked), *direct)}
+    found = judge(replace(cluster, api_probes=probes)).findings
+    assert sorted((host, one.code) for host, one in found) == [("m3", "san_missing"), ("w1", code)]
+
+
 @pytest.fixture(scope="module")
 def healthy(tmp_path_factory):
     site = Trees(tmp_path_factory.mktemp("healthy"))

@@ -12,6 +12,7 @@ from .result import PASSED, Check, CheckResult, fault
 
 _OF_THE_CERTIFICATE = (Code.EXPIRED, Code.NOT_YET_VALID, Code.WRONG_USAGE, Code.SAN_MISSING)
 _OF_TRUST = (Code.UNTRUSTED, Code.UNAUTHORIZED, Code.CA_MISMATCH)
+_OF_THE_CALLER = (Code.UNAUTHORIZED, Code.FORBIDDEN, Code.ANONYMOUS)
 
 
 class _Blame:
@@ -106,6 +107,15 @@ class _Blame:
         is_sound_itself = name in self._works or code in (*_OF_THE_CERTIFICATE, Code.UNTRUSTED)
         return is_sound_itself and any(self._has(master, code) for master in masters)
 
+    def _refusals(self) -> Iterator[tuple[str, Probe, Finding]]:
+        """Credentials that worked nowhere. The host's own way to the API may have failed before they were sent."""
+        for name, probe in self._each(is_backend=True):
+            if all(one.findings for one in self._probes[name] if one.path == probe.path):
+                suspects = (name, self._masters.get(probe.url, ""))
+                for finding in (one for one in probe.findings if one.code in _OF_THE_CALLER):
+                    if not any(self._has(host, finding.code) for host in suspects):
+                        yield name, probe, finding
+
     def callers(self) -> Iterator[CheckResult]:
         endpoint, stranger = self._cluster.endpoint, self._stranger()
         if stranger and endpoint:
@@ -129,6 +139,10 @@ class _Blame:
                 ) not in reported:
                     reported.add(key)
                     yield fault(culprit, Check.CONNECTION, replace(finding, fix=fix))
+        for name, probe, finding in self._refusals():
+            if (key := (name, finding.code, probe.path)) not in reported:
+                reported.add(key)
+                yield fault(name, Check.CONNECTION, finding)
 
 
 def check(cluster: ClusterSnapshot, known: Sequence[CheckResult]) -> Iterator[CheckResult]:

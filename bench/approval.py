@@ -24,7 +24,7 @@ from lab.modules import ModuleRun
 from lab.simulated import BOOTSTRAPPER, Kubelets, pending_csr
 from lab.site import ENDPOINT
 
-ROUNDS = 5
+ROUNDS = 9
 _SETTLE = 10  # the node controller writes an event for each Node that went, which would burden the next round
 
 
@@ -75,9 +75,11 @@ def _module(cluster: Cluster, size: int) -> dict[str, float]:
     }
 
 
-def _floor(cluster: Cluster, size: int) -> float:
+def _floor(cluster: Cluster, size: int, *more: str) -> float:
     with _fleet(cluster, size) as kubelets:
-        floor = subprocess.Popen([sys.executable, "-m", "bench.floor", cluster.admin_kubeconfig, ENDPOINT, str(size)])
+        floor = subprocess.Popen(
+            [sys.executable, "-m", "bench.floor", cluster.admin_kubeconfig, ENDPOINT, str(size), *more]
+        )
         time.sleep(2)
         began = time.time()
         kubelets.start()
@@ -97,36 +99,34 @@ def _kubectl_loop(cluster: Cluster, size: int) -> float:
 
 def fleet() -> None:
     with fast_cluster() as cluster:
-        rounds = [(_floor(cluster, 500), _module(cluster, 500)) for _ in range(ROUNDS)]
-        floor, ours = (
-            statistics.median(one[0] for one in rounds),
-            statistics.median(one[1]["seconds"] for one in rounds),
+        floors, proving, ours = zip(
+            *((_floor(cluster, 500), _floor(cluster, 500, "proofs"), _module(cluster, 500)) for _ in range(ROUNDS))
         )
-        print(f"500 nodes: floor {floor:.1f} s, csr_approve_wait {ours:.1f} s, ratio {ours / floor:.2f} (target 1.10)")
-        print(f"  each round: {[(round(one[0], 1), round(one[1]['seconds'], 1)) for one in rounds]}")
+        print(f"500 nodes: {timing.compared([one['seconds'] for one in ours], floors)} (target 1.10)")
+        print(f"  the floor with proofs: {timing.compared(proving, floors)}")
         print(
-            f"  returned at most {max(one[1]['after_evidence'] for one in rounds):.2f} s after the last certificate (target 1)"
+            f"  returned at most {max(one['after_evidence'] for one in ours):.2f} s after the last certificate (target 1)"
         )
         print(
             f"50 nodes: kubectl loop {_kubectl_loop(cluster, 50):.1f} s, csr_approve_wait {_module(cluster, 50)['seconds']:.1f} s"
         )
 
 
+def _as_task(cluster: Cluster, size: int) -> float:
+    """A play of that one task, less a play of one ping. The kubelets start when a ping would have ended."""
+    inventory = plays.inventory(cluster)
+    with _fleet(cluster, size) as kubelets:
+        start_up = timing.playbook(timing.one_task(cluster.folder, "localhost", {"ping": None}), inventory).seconds
+        options = {"kubeconfig": str(cluster.admin_kubeconfig), "nodes": list(kubelets.addresses)}
+        task = timing.one_task(cluster.folder, "localhost", {"kubetrust.pki.csr_approve_wait": options})
+        threading.Timer(start_up, kubelets.start).start()
+        return timing.playbook(task, inventory).seconds - start_up
+
+
 def whole_task() -> None:
-    """As users meet it: a play of that one task, less a play of one ping. The kubelets start when a ping would have ended."""
     with fast_cluster() as cluster:
-        inventory, ratios = plays.inventory(cluster), []
-        ping = timing.one_task(cluster.folder, "localhost", {"ping": None})
-        for _round in range(ROUNDS):
-            floor, start_up = _floor(cluster, 300), timing.playbook(ping, inventory).seconds
-            with _fleet(cluster, 300) as kubelets:
-                options = {"kubeconfig": str(cluster.admin_kubeconfig), "nodes": list(kubelets.addresses)}
-                task = timing.one_task(cluster.folder, "localhost", {"kubetrust.pki.csr_approve_wait": options})
-                threading.Timer(start_up, kubelets.start).start()
-                ratios.append((timing.playbook(task, inventory).seconds - start_up) / floor)
-        print(
-            f"300 nodes as a whole task: {statistics.median(ratios):.2f} times the floor (target 1.25); each round {[round(one, 2) for one in ratios]}"
-        )
+        floors, ours = zip(*((_floor(cluster, 300), _as_task(cluster, 300)) for _ in range(ROUNDS)))
+        print(f"300 nodes as a whole task: {timing.compared(ours, floors)} (target 1.25)")
 
 
 def largest() -> None:

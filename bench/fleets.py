@@ -26,13 +26,15 @@ def _beside_ping(
     what: str, target: float, folder: Path, inventory: dict[str, Any], name: str, **variables: Any
 ) -> None:
     (path := folder / "fleet.json").write_text(json.dumps(inventory))
-    ping = timing.playbook(timing.one_task(folder, "workers", {"ping": None}), path).seconds
-    ours = timing.playbook(name, path, target="workers", **variables)
-    size = len(inventory["workers"]["hosts"])
-    print(
-        f"{what}, {size} hosts: {ours.seconds:.1f} s against {ping:.1f} s, {ours.seconds / ping:.2f} times (target {target}), {ours.mebibytes:.0f} MiB",
-        flush=True,
+    ping, size = timing.one_task(folder, "workers", {"ping": None}), len(inventory["workers"]["hosts"])
+    pings, ours = zip(
+        *(
+            (timing.playbook(ping, path).seconds, timing.playbook(name, path, target="workers", **variables))
+            for _round in range(5 if size <= 100 else 1)
+        )
     )
+    times, peak = timing.compared([one.seconds for one in ours], pings), max(one.mebibytes for one in ours)
+    print(f"{what}, {size} hosts: {times} (target {target}); {peak:.0f} MiB", flush=True)
 
 
 def approve_role() -> None:

@@ -1,4 +1,4 @@
-"""The floor: approves every CSR, unchecked, and ends at the last certificate."""
+"""The floor: approves every CSR, unchecked, and ends at the last certificate. With `proofs` it also reaches each kubelet once."""
 
 from __future__ import annotations
 
@@ -12,13 +12,20 @@ from lab.api import Api
 CSRS = "/apis/certificates.k8s.io/v1/certificatesigningrequests"
 
 
-def main(kubeconfig: Path, server: str, nodes: int) -> None:
+def main(kubeconfig: Path, server: str, nodes: int, *, makes_proofs: bool) -> None:
     api, stop = Api(kubeconfig, server, keep_alive=True), threading.Event()
     seen, issued = set(), set()
-    with ThreadPoolExecutor(8) as pool:
+
+    def prove(node: str) -> None:
+        while not api.answers(f"/api/v1/nodes/{node}/proxy/healthz"):
+            stop.wait(0.05)
+
+    with ThreadPoolExecutor(8) as pool, ThreadPoolExecutor(16) as provers:
         for csr in api.follow(CSRS, stop):
-            name = csr["metadata"]["name"]
+            name, requestor = csr["metadata"]["name"], csr["spec"]["username"]
             if csr["status"].get("certificate"):
+                if makes_proofs and name not in issued and requestor.startswith("system:node:"):
+                    provers.submit(prove, requestor.removeprefix("system:node:"))
                 issued.add(name)
             elif name not in seen:
                 seen.add(name)
@@ -29,4 +36,4 @@ def main(kubeconfig: Path, server: str, nodes: int) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), sys.argv[2], int(sys.argv[3]))
+    main(Path(sys.argv[1]), sys.argv[2], int(sys.argv[3]), makes_proofs="proofs" in sys.argv[4:])

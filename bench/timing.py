@@ -5,8 +5,10 @@ from __future__ import annotations
 import contextlib
 import json
 import re
+import statistics
 import subprocess
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -33,6 +35,13 @@ def playbook(name: str | Path, inventory: Path, *arguments: str, **variables: An
                 raise LabError(output[-3000:])
             return Timed(time.time() - began, peak / 1024, output)
     raise LabError(f"{name} took over an hour")
+
+
+def compared(seconds: Sequence[float], baseline: Sequence[float]) -> str:
+    """Round by round, since a shared machine's speed drifts."""
+    ratios = sorted(one / other for one, other in zip(seconds, baseline))
+    times = f"{statistics.median(seconds):.1f} s against {statistics.median(baseline):.1f} s"
+    return f"{times}, {statistics.median(ratios):.2f} times; rounds {' '.join(f'{one:.2f}' for one in ratios)}"
 
 
 def one_task(folder: Path, hosts: str, task: dict[str, Any]) -> Path:

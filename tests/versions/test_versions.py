@@ -141,6 +141,5 @@ def test_the_documented_examples_run(cluster, tmp_path):
         "KUBECONFIG": str(cluster.admin_kubeconfig),
         "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
     }
-    assert (
-        len(re.findall(r"\| (?:SUCCESS|CHANGED)", run("sh", "-ec", f"cd {tmp_path}\n{commands}", env=environment))) == 9
-    )
+    printed = run("sh", "-ec", f"cd {tmp_path}\n{commands}", env=environment)
+    assert len(re.findall(r"\| (?:SUCCESS|CHANGED)", printed)) == 10

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from lab.api import Api
+from lab.host import wait_for
 
 CSRS = "/apis/certificates.k8s.io/v1/certificatesigningrequests"
 
@@ -17,8 +18,7 @@ def main(kubeconfig: Path, server: str, nodes: int, *, makes_proofs: bool) -> No
     seen, issued = set(), set()
 
     def prove(node: str) -> None:
-        while not api.answers(f"/api/v1/nodes/{node}/proxy/healthz"):
-            stop.wait(0.05)
+        wait_for(lambda: api.answers(f"/api/v1/nodes/{node}/proxy/healthz"), f"{node} to answer")
 
     with ThreadPoolExecutor(8) as pool, ThreadPoolExecutor(16) as provers:
         for csr in api.follow(CSRS, stop):

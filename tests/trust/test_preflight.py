@@ -104,7 +104,15 @@ def test_a_large_batch_needs_one_module_run_a_host_for_the_same_findings(cluster
     assert _tried_apart(small) == {"m1", "m2", "m3", "w1", "w2"}
     large = preflight(cluster, "-vvv", succeeds=False, inventory=_large_inventory(cluster))
     assert large.found == small.found and _tried_apart(large) == set() and secrets_in(large.output, cluster) == []
-    assert large.report["hosts"]["alias19"]["checks"] == small.report["hosts"]["w1"]["checks"]
+    rows = [large.report["hosts"]["alias19"]["checks"], small.report["hosts"]["w1"]["checks"]]
+    assert {row.pop("connection") for row in rows} <= {"error", "unchecked"}  # by whether the balancer picked m3
+    assert rows[0] == rows[1]
+
+
+def test_a_healthy_large_batch_passes_every_check(cluster):
+    play = preflight(cluster, succeeds=True, inventory=_large_inventory(cluster))
+    assert play.report["findings"] == [] and _tried_apart(play) == set()
+    assert {row["checks"]["connection"] for row in play.report["hosts"].values()} == {"ok"}
 
 
 def test_a_large_batch_is_tried_again_when_it_shows_another_master(cluster):

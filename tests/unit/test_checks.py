@@ -326,6 +326,16 @@ def test_bad_credentials_are_said_once_whichever_master_the_balancer_picks(site,
     assert sorted((host, one.code) for host, one in found) == [("m3", "san_missing"), ("w1", code)]
 
 
+@pytest.mark.parametrize(("picked", "states"), [("m1", {"unchecked"}), ("m3", {"error", "unchecked"})])
+def test_a_sound_host_shows_what_it_met_but_is_not_blamed_for_a_broken_master(site, picked, states):
+    cluster, path = Simulation(site).cluster(), f"{HOME}/kubelet.conf"
+    met = {name: (failure("san_missing"),) if name == "m3" else () for name in cluster.masters}
+    direct = [Probe(path, host.api_server.url, met[name], True, name) for name, host in cluster.masters.items()]
+    judgement = judge(replace(cluster, api_probes={"w1": (Probe(path, ENDPOINT, met[picked], False, picked), *direct)}))
+    assert [(host, one.code) for host, one in judgement.findings] == [("m3", "san_missing")]
+    assert {one.state for one in judgement.results if (one.host, one.check) == ("w1", "connection")} == states
+
+
 @pytest.fixture(scope="module")
 def healthy(tmp_path_factory):
     site = Trees(tmp_path_factory.mktemp("healthy"))

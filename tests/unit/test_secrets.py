@@ -22,8 +22,10 @@ SECRETS = {
 
 
 def shows(secret, result):
-    text = json.dumps(result)
-    return any(line[start : start + 16] in text for line in secret.split() for start in range(0, len(line) - 16, 7))
+    """A key file holds its public key too, which the certificate may spell the same way."""
+    text, public = json.dumps(result), "".join(CA.pem.split())
+    pieces = (line[start : start + 16] for line in secret.split() for start in range(0, len(line) - 16, 7))
+    return any(piece in text and piece not in public for piece in pieces)
 
 
 @pytest.mark.parametrize("kind", SECRETS)

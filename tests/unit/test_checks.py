@@ -315,23 +315,24 @@ def test_a_master_left_out_of_the_play_is_not_taken_for_a_balancer_that_ends_tls
     ]
 
 
+def _judged_with_m3_broken(site, picked, elsewhere=()):
+    """w1 tries each master, and the balancer, which leads to `picked`. It meets `elsewhere` on all but m3."""
+    cluster, path = Simulation(site).cluster(), f"{HOME}/kubelet.conf"
+    met = {name: (failure("san_missing"),) if name == "m3" else elsewhere for name in cluster.masters}
+    direct = [Probe(path, host.api_server.url, met[name], True, name) for name, host in cluster.masters.items()]
+    return judge(replace(cluster, api_probes={"w1": (Probe(path, ENDPOINT, met[picked], False, picked), *direct)}))
+
+
 @pytest.mark.parametrize("code", ["unauthorized", "forbidden", "anonymous"])
 @pytest.mark.parametrize("picked", ["m1", "m3"])
 def test_bad_credentials_are_said_once_whichever_master_the_balancer_picks(site, code, picked):
-    cluster, path = Simulation(site).cluster(), f"{HOME}/kubelet.conf"
-    met = {name: (failure("san_missing" if name == "m3" else code),) for name in cluster.masters}
-    direct = [Probe(path, host.api_server.url, met[name], True, name) for name, host in cluster.masters.items()]
-    probes = {"w1": (Probe(path, ENDPOINT, met[picked], False, picked), *direct)}
-    found = judge(replace(cluster, api_probes=probes)).findings
+    found = _judged_with_m3_broken(site, picked, (failure(code),)).findings
     assert sorted((host, one.code) for host, one in found) == [("m3", "san_missing"), ("w1", code)]
 
 
 @pytest.mark.parametrize(("picked", "states"), [("m1", {"unchecked"}), ("m3", {"error", "unchecked"})])
 def test_a_sound_host_shows_what_it_met_but_is_not_blamed_for_a_broken_master(site, picked, states):
-    cluster, path = Simulation(site).cluster(), f"{HOME}/kubelet.conf"
-    met = {name: (failure("san_missing"),) if name == "m3" else () for name in cluster.masters}
-    direct = [Probe(path, host.api_server.url, met[name], True, name) for name, host in cluster.masters.items()]
-    judgement = judge(replace(cluster, api_probes={"w1": (Probe(path, ENDPOINT, met[picked], False, picked), *direct)}))
+    judgement = _judged_with_m3_broken(site, picked)
     assert [(host, one.code) for host, one in judgement.findings] == [("m3", "san_missing")]
     assert {one.state for one in judgement.results if (one.host, one.check) == ("w1", "connection")} == states
 

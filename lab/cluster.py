@@ -30,6 +30,7 @@ class Cluster(Site[PlainHost]):
             host.boot()
             for program in ("kubeadm", "kubectl", "kube-apiserver", "kube-controller-manager"):
                 host.link_program(self.programs / program)
+            host.link_age()
         etcd = f"http://{GATEWAY}:2379"
         self._spawn(
             "etcd", self.programs / "etcd", f"--data-dir={self.folder}/etcd", f"--listen-client-urls={etcd}",

@@ -131,6 +131,10 @@ class Host:
     def write(self, path: str, text: str) -> None:
         pki.write(self.path(path), text.encode())
 
+    def link_age(self) -> None:
+        for name in ("age", "age-keygen"):
+            self.link_program(programs.age() / name)
+
     def link_program(self, program: Path) -> None:
         link = self.path(f"/usr/local/bin/{program.name}")
         link.unlink(missing_ok=True)

@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from lab import BUILD, PROJECT
+from lab import BUILD, PROJECT, programs
 from lab.site import Site
 
 COLLECTIONS = BUILD / "collections"
@@ -36,6 +36,7 @@ def environment() -> dict[str, str]:
         "ANSIBLE_LOCALHOST_WARNING": "0",
         "ANSIBLE_INVENTORY_UNPARSED_WARNING": "0",
         "ANSIBLE_INJECT_FACT_VARS": "0",
+        "PATH": f"{os.environ['PATH']}:{programs.age()}",
         "PYTHONUNBUFFERED": "",  # with it, Python reads a pipelined module one byte at a time
     }
 

@@ -99,6 +99,10 @@ def prometheus() -> Path:
     return _unpacked("prometheus-debian", "prometheus")
 
 
+def age() -> Path:
+    return _unpacked("age", "age")
+
+
 def promtool() -> Path:
     return Path(shutil.which("promtool") or prometheus() / "promtool")
 
@@ -167,6 +171,7 @@ def install_debian_packages(packages: dict[str, str]) -> None:
 def install(*, with_pods: bool) -> None:
     install_debian_packages(DEBIAN_PACKAGES | (FOR_PODS if with_pods else {}))
     promtool()
+    age()
     if with_pods:
         for program in (openssh, etcd, coredns, prometheus, vault):
             program()

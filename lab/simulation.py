@@ -199,6 +199,7 @@ class SimulatedCluster:
         root = self.site.folder / host
         paths = [path for top in ("etc", "home", "usr/local", "var/lib/kubelet") for path in (root / top).rglob("*")]
         paths += (root / STATE[1:]).glob("rot*")
+        paths += (root / STATE[1:]).glob("last-backup.json")
         stamp = [(path, path.lstat().st_ctime_ns) for path in paths]
         if host not in self._read or self._read[host][0] != stamp:
             tree = self.tree(host)

@@ -37,6 +37,7 @@ class PodsCluster(Site[SystemdHost]):
         for program in ("kubeadm", "kubectl", "kubelet"):
             host.link_program(self.programs / program)
         host.link_program(programs.etcd() / "etcdctl")
+        host.link_age()
 
     def replace_disk(self, host: SystemdHost) -> None:
         """Cuts the host's power, and boots it again with nothing but its programs."""

@@ -12,8 +12,9 @@ from typing import Any
 from ansible.errors import AnsibleError
 
 from ..module_utils._findings import Problem, errors_in
+from ..module_utils._model import calls
 from ..plugin_utils import _play
-from ..plugin_utils._driver import locks
+from ..plugin_utils._driver import locks, transfers
 from ..plugin_utils._driver.dispatch import dispatcher_of
 from ..plugin_utils._driver.progress import SILENCE_SECONDS, progress_line
 from ..plugin_utils._driver.replies import reply_of
@@ -56,7 +57,11 @@ class ActionModule(HostAction):
         job = folder.take_job(host)
         with _saying_that_it_goes_on(job, self._terminal):
             try:
+                for step in calls.decode(job.transfers):
+                    transfers.make(step, self._connection, folder.path)
                 result = self.try_module("_pki_host", job.options, task_vars)
+            except Problem as failure:
+                result = {"findings": [failure.finding.as_dict()]}
             except AnsibleError as failure:  # The host may have refused sudo, for example.
                 result = {"msg": str(failure)}
         kept = {key: result[key] for key in result.keys() - {"invocation", "exception", "deprecations"}}

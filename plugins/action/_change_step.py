@@ -19,6 +19,7 @@ from ..plugin_utils._driver.dispatch import Dispatcher, dispatcher_of
 from ..plugin_utils._driver.handovers import Handover, HandoverKind
 from ..plugin_utils._driver.outcome import Outcome
 from ..plugin_utils._driver.replies import task_failure
+from ..plugin_utils._procedures.archive.backup import Backup
 from ..plugin_utils._procedures.rotation.procedure import Rotate
 from ..plugin_utils._terminal import Terminal
 from ..plugin_utils._values import as_list, plain
@@ -106,6 +107,10 @@ class ActionModule(_play.ControllerAction):
             message = f"The play has the clusters {listed(memberships)}, and each may have a Node of that name."
             for run in runs:
                 run.refusal = error(Code.SEVERAL_CLUSTERS, "control_plane_remove", message, "Use --limit to name one.")
+        if len(memberships) > 1 and self.settings["role"] == "cert_restore":
+            message = f"The play has the clusters {listed(memberships)}, and an archive is of one."
+            for run in runs:
+                run.refusal = error(Code.SEVERAL_CLUSTERS, "cert_restore_file", message, "Use --limit to name one.")
         module_options = {host: result.get("module_options", {}) for host, result in results.items()}
         dispatcher = Dispatcher(begun["run_id"], tuple(runs), module_options, self._callers_among(list(batch)))
         dispatcher.save()
@@ -175,7 +180,7 @@ class ActionModule(_play.ControllerAction):
                 terminal.say(run.with_its_name(line))
             for line in outcome.failure():
                 terminal.say(run.with_its_name(line), constants.COLOR_ERROR)
-            status = run.goal.status(run.state) if isinstance(run.goal, Rotate) else {}
+            status = run.goal.status(run.state) if isinstance(run.goal, (Rotate, Backup)) else {}
             status_by_cluster[run.name or "default"] = status
             for host in run.state.batch:
                 hosts[host] = {**outcome.of_host(host), "status": status}

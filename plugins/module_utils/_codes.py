@@ -225,6 +225,14 @@ class Code(Text):
         "awaiting_signature", _OTHER, "`kubetrust_issuer` has CSRs to sign, and the cluster is unchanged",
         "Put each `NAME.crt` beside its `NAME.csr`, and run again",
     )
+    ARCHIVE_DAMAGED = (
+        "archive_damaged", _OTHER, "A backup archive is cut or changed, or holds a path that leads outside",
+        "Use another copy of it, or an earlier archive",
+    )
+    ARCHIVE_UNFIT = (
+        "archive_unfit", _OTHER, "A backup archive is another cluster's, or the hosts cannot run what it holds",
+        "Use the right archive, or give the hosts its names, addresses and versions",
+    )
     QUORUM_AT_RISK = "quorum_at_risk", _OTHER, "A restart was refused, since the cluster cannot spare that component", "Bring the other members back"
     ROTATION_BLOCKED = "rotation_blocked", _OTHER, "The rotation cannot start or go on; the message says what holds it", "As the message says"
     # fmt: on

@@ -7,6 +7,8 @@ from typing import NamedTuple
 STATE = "/var/lib/kubetrust-pki"
 ROTATION_RECORD = f"{STATE}/rotation.json"
 JOINING_RECORD = f"{STATE}/joining.json"
+RESTORING_RECORD = f"{STATE}/restoring.json"
+BACKUP_RECORD = f"{STATE}/last-backup.json"
 REQUESTS = f"{STATE}/requests"
 KEYRING = f"{STATE}/encryption-keys"
 SIGNER_SUFFIX = ".kubetrust-signer"

@@ -10,6 +10,7 @@ _MARKS = re.compile(
     r"|LS0tLS1CRUdJT|0tLS0tQkVHSU|tLS0tLUJFR0lO"  # the same in base64, at each alignment
     r"|eyJ[\w-]{10,}\.[\w-]{10,}\."  # a JSON web token
     r"|(?:^|/)[a-z0-9]{6}\.[a-z0-9]{16}$"  # a bootstrap token
+    r"|AGE-SECRET-KEY-"
     r"|^sha256~"  # an OpenShift token
     r"|^M[A-Za-z0-9+/\s]{60,}=*\s*$"  # DER in base64
 )

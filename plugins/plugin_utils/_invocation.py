@@ -14,6 +14,9 @@ from ._values import as_list
 Settings = Mapping[str, Any]
 _OF_THE_GOAL = {
     **dict.fromkeys(("actions", "adopt", "rename", "undo", "id", "authorities", "remove", "add", "join_config"), ""),
+    **dict.fromkeys(("dir", "recipients", "file", "identity"), ""),
+    "keep": "all",
+    "etcd": "false",
     "join": "true",
     "until": "switch",
     "keep_key": "false",
@@ -102,6 +105,9 @@ class Invocation(NamedTuple):
             if is_for_every_role or (playbook == self.playbook and setting not in _OF_THE_GOAL):
                 kept[name] = value
         return kept
+
+    def as_repair(self, actions: str) -> Invocation:
+        return Invocation("repair", {"cert_repair_actions": actions, **self._variables_for("repair")}, self.flags)
 
     def with_its_scope(self, text: str) -> str:
         """Gives the command at the end of a fix this run's hosts and settings."""

@@ -17,7 +17,7 @@ from .._findings import WARNING, Finding, Problem, problem
 from .._io import machine
 from .._io.files import HOST, Tree
 from .._kubeconfig.model import Material
-from .._location import ROTATION_RECORD, Location, kept_key
+from .._location import BACKUP_RECORD, ROTATION_RECORD, Location, kept_key
 from .._model.components import (
     API_SERVER,
     COMPONENTS,
@@ -193,6 +193,17 @@ def _with_rotation(host: HostSnapshot, tree: Tree) -> HostSnapshot:
         except Problem as failure:
             host = replace(host, file_problems=(*host.file_problems, failure.finding.softened(WARNING)))
     return replace(host, keys_set_aside=_authorities_with_keys_set_aside(host, tree))
+
+
+def _with_last_backup(host: HostSnapshot, tree: Tree) -> HostSnapshot:
+    """A record that cannot be read counts as none, and the next backup replaces it."""
+    if not tree.exists(BACKUP_RECORD):
+        return host
+    from .._model.records import load_last_backup  # This is here so that a worker does not compile it.
+
+    with suppress(Problem):
+        return replace(host, last_backup=load_last_backup(tree.read(BACKUP_RECORD), BACKUP_RECORD))
+    return host
 
 
 def _last_changes(reader: Reader, distribution: Distribution) -> dict[str, float]:
@@ -393,7 +404,8 @@ def read_files(scope: Scope, tree: Tree) -> tuple[HostSnapshot, Kubeconfigs]:
         from .lost_files import with_lost_files  # This is here so that a healthy host does not compile it.
 
         snapshot = with_lost_files(snapshot, distribution, tree)
-    return _with_rotation(_with_facts_for_a_join(snapshot, components, configuration), tree), kubeconfigs
+    snapshot = _with_facts_for_a_join(snapshot, components, configuration)
+    return _with_last_backup(_with_rotation(snapshot, tree), tree), kubeconfigs
 
 
 def _with_live_facts(snapshot: HostSnapshot, kubeconfigs: Kubeconfigs, scope: Scope) -> HostSnapshot:

@@ -27,6 +27,7 @@ class Container(NamedTuple):
     command: Command
     environment: dict[str, str]
     mounts: Mounts
+    image: str
 
 
 class Manifest(NamedTuple):
@@ -81,6 +82,7 @@ class Manifest(NamedTuple):
                 command=pod_command.parse(words, program, uses_entry_point=not container.get("command")),
                 environment=variables,
                 mounts=Mounts(tree, _mount_sources(self.pod, container, variables)),
+                image=str(container.get("image") or ""),
             )
 
 

@@ -21,15 +21,16 @@ from .._io.changed_tree import ChangedTree
 from .._io.files import Tree
 from .._io.journal import Change, Journal
 from .._location import REQUESTS, key_beside
-from .._model import control_plane_steps, steps
+from .._model import archive_steps, control_plane_steps, steps
 from .._model.calls import Call
 from .._model.components import API_SERVER, ETCDS
 from .._model.encryption import StoredData
 from .._model.records import Unfinished
 from .._model.snapshot import HostSnapshot, Service
 from .._model.steps import Step, assert_never
-from . import copies, editing, keyring, members, publishing, requests, rewriting, workloads
+from . import copies, editing, keyring, members, publishing, requests, rewriting, stale_pods, workloads
 from .confirming import Prover
+from .means import Means
 from .private_keys import PrivateKeys
 from .restarting import Restarter
 from .splicing import Splicer
@@ -218,6 +219,8 @@ class Executor:
             self._update_copy(step)
         elif isinstance(step, steps.RestartReaders):
             self.findings += copies.restart_readers(self.api(), step, self._timeout)
+        elif isinstance(step, steps.RestartWorkloads):
+            self.findings += stale_pods.restart(self.api(), step, self._timeout)
         elif isinstance(step, steps.Rewrite):
             self.findings += rewriting.rewrite(self.api(), self._read_host(), step)
         elif isinstance(step, steps.Evict):
@@ -230,16 +233,26 @@ class Executor:
             assert_never(step)
         return None
 
+    def _means(self) -> Means:
+        return Means(self.tree, self._call, self._read_host, self.api, self._private_keys)
+
     def on_control_plane(self, step: control_plane_steps.ControlPlaneStep) -> object:
         from .control_plane import taking  # A repair or rotation need not compile it.
 
-        return taking.take(taking.Means(self.tree, self._call, self._read_host, self.api, self._private_keys), step)
+        return taking.take(self._means(), step)
+
+    def on_archive(self, step: archive_steps.ArchiveStep) -> object:
+        from .archive import taking  # A repair or rotation need not compile it.
+
+        return taking.take(self._means(), step)
 
     def _take(self, step: Step) -> object:
         """Returns the step's output, or None if the step has none."""
         private = self._private_keys
         if isinstance(step, control_plane_steps.ALL):
             return self.on_control_plane(step)
+        if isinstance(step, archive_steps.ALL):
+            return self.on_archive(step)
         if isinstance(step, steps.MakeKey):
             return private.make_key(step)
         if isinstance(step, steps.Sign):

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import posixpath
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from typing import TypeVar
 
 from .._collect import keyring
 from .._collect.host import Scope, read_files
@@ -13,10 +15,12 @@ from .._io import backups, journal, kubeconfig_file
 from .._io.files import Tree
 from .._io.journal import Journal
 from .._key_material import tokens
-from .._location import JOINING_RECORD, KEYRING, REQUESTS, ROTATION_RECORD, STATE, kept_key
+from .._location import JOINING_RECORD, KEYRING, REQUESTS, RESTORING_RECORD, ROTATION_RECORD, STATE, kept_key
 from .._model.host_records import HostRecords, Undone
-from .._model.records import Damaged, Joining, Rotation
+from .._model.records import Damaged, Joining, Restoring, Rotation
 from .._model.snapshot import HostSnapshot
+
+_Record = TypeVar("_Record")
 
 
 def _staged_files(tree: Tree, host: HostSnapshot) -> list[str]:
@@ -88,20 +92,11 @@ def _undone(tree: Tree, host: HostSnapshot, scope: Scope, backup: str) -> Undone
     return Undone(backup, differing, _with_files_of(restored, host))
 
 
-def _rotation(tree: Tree) -> Rotation | None:
-    if not tree.exists(ROTATION_RECORD):
+def _record(tree: Tree, path: str, load: Callable[[bytes, str], _Record]) -> _Record | None:
+    if not tree.exists(path):
         return None
     try:
-        return Rotation.load(tree.read(ROTATION_RECORD), ROTATION_RECORD)
-    except Damaged:
-        return None
-
-
-def _joining(tree: Tree) -> Joining | None:
-    if not tree.exists(JOINING_RECORD):
-        return None
-    try:
-        return Joining.load(tree.read(JOINING_RECORD), JOINING_RECORD)
+        return load(tree.read(path), path)
     except Damaged:
         return None
 
@@ -145,8 +140,9 @@ def observe_work(
         backups=tuple(backups.names(tree)),
         backups_of_copies=tuple(backups.names_of_copies(tree)),
         undone=_undone(tree, host, scope, undo) if undo else None,
-        rotation=_rotation(tree),
-        joining=_joining(tree),
+        rotation=_record(tree, ROTATION_RECORD, Rotation.load),
+        joining=_record(tree, JOINING_RECORD, Joining.load),
+        restoring=_record(tree, RESTORING_RECORD, Restoring.load),
         kept_keys=_kept_keys(tree),
         encryption_keys=_encryption_keys(tree, host),
         pod_token_keys=_pod_token_keys(tree, host) if reads_tokens else {},

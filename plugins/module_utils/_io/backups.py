@@ -18,7 +18,7 @@ _COPIES_SUFFIX = "-copies"
 """This suffix marks the folder of a run's API objects and personal files, which an undo does not put back."""
 _CREATED_LIST = "/created.json"
 """This file in a backup lists the paths that did not exist before the change."""
-_OUR_FOLDER_NAME = re.compile(r"\d{8}T\d{6}Z-\w{8}(-rotate|-undo|-nodes)?(\.\d+|-copies)?")
+_OUR_FOLDER_NAME = re.compile(r"\d{8}T\d{6}Z-\w{8}(-rotate|-undo|-nodes|-restore)?(\.\d+|-copies)?")
 
 
 def _our_folders(tree: Tree) -> list[str]:

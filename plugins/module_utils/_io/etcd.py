@@ -144,6 +144,11 @@ class Store:
             raise _refusal(route, reply)
         return answer
 
+    def _require_time_left(self, route: Route) -> None:
+        if time.monotonic() > self._deadline:
+            message = f"etcd's contents could not be read within {self._seconds:g} s."
+            raise problem(Code.TIMEOUT, route.endpoint.url, message, "Run this again when etcd is less busy.")
+
     def call(self, method: str, body: dict[str, Any]) -> dict[str, Any]:
         """Returns the first answer that a member gives. A member that fails is not asked again.
 
@@ -152,9 +157,7 @@ class Store:
         request = Request(f"/v3/{method}", "POST", body=json.dumps(body).encode())
         while self._members:
             route, client = self._members[0]
-            if time.monotonic() > self._deadline:
-                message = f"etcd's contents could not be read within {self._seconds:g} s."
-                raise problem(Code.TIMEOUT, route.endpoint.url, message, "Run this again when etcd is less busy.")
+            self._require_time_left(route)
             try:
                 return self._ask(route, client, request)
             except Problem as failure:
@@ -162,6 +165,13 @@ class Store:
             client.close()
             del self._members[0]
         raise self._failures[0]
+
+    def stream(self, method: str) -> Iterator[bytes]:
+        """Yields a long answer as it arrives, from the member that gave the last answer."""
+        route, client = self._members[0]
+        for chunk in client.stream(Request(f"/v3/{method}", "POST", body=b"{}"), self._timeout):
+            self._require_time_left(route)
+            yield chunk
 
     def cluster_id(self, prefix: bytes) -> str:
         reply = self.call("kv/range", {"key": _encoded(prefix), "count_only": True})

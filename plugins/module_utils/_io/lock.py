@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from .._codes import Code
 from .._findings import problem
 from .._model.host_records import LockOwner
+from . import transfer_folder
 from .files import Tree
 
 FOLDER = "/run/kubetrust-pki"
@@ -71,4 +72,5 @@ class Lock:
     def release(self) -> None:
         if self._tree.text(_OWNER) == self._run:
             shutil.rmtree(self._tree.locate(PENDING_KEYS), ignore_errors=True)
+            transfer_folder.clear(self._tree)
             os.unlink(self._tree.locate(_OWNER))

@@ -8,7 +8,7 @@ import re
 import socket
 import subprocess
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -249,6 +249,13 @@ def stop_unit(unit: str, *, for_good: bool = False) -> None:
     """Waits until the unit has stopped. `for_good` also keeps it from starting at the next boot."""
     verb = ("disable", "--now") if for_good else ("stop",)
     _change_unit(unit, *verb, fix="Stop it yourself, or turn the host off. Then run this again.")
+
+
+def load_units(new_services: Sequence[str]) -> None:
+    """Has systemd read its files again, and start these services at each boot."""
+    _systemctl("daemon-reload", timeout=120)
+    for service in new_services:
+        _change_unit(service.removesuffix(".service"), "enable", fix="Enable it yourself. Then run this again.")
 
 
 def is_restarting(unit: str) -> bool:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from .._findings import Finding
 from .._x509 import issuing
-from . import census, codec, control_plane_steps, host_records, records, steps
+from . import archive, archive_steps, census, codec, control_plane_steps, host_records, records, steps
 from .host_records import HostRecords
 from .snapshot import HostSnapshot
 from .steps import Step
@@ -47,5 +47,7 @@ class Reply(NamedTuple):
     """Why the host could not be observed."""
 
 
-decode = codec.Decoder(sys.modules[__name__], census, control_plane_steps, host_records, issuing, records, steps)
+decode = codec.Decoder(
+    sys.modules[__name__], archive, archive_steps, census, control_plane_steps, host_records, issuing, records, steps
+)
 """Reads an encoded call or reply."""

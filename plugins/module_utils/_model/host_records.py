@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from .records import Joining, Rotation, Unfinished
+from .records import Joining, Restoring, Rotation, Unfinished
 from .snapshot import HostSnapshot
 
 
@@ -45,6 +45,7 @@ class HostRecords(NamedTuple):
     pod_token_keys: Mapping[str, tuple[str, ...]] = {}
     """By each pod's UID, the IDs of the keys that signed its tokens."""
     joining: Joining | None = None
+    restoring: Restoring | None = None
     holder: LockOwner | None = None
     machine: str = ""
     """A digest of the machine's ID and name."""

@@ -16,6 +16,7 @@ from .._findings import Problem, error, problem
 from .._x509 import certificates, keys
 from .._x509.certificates import Certificate
 from .components import ENCRYPTION, SERVICE_ACCOUNT
+from .snapshot import LastBackup
 
 WRITING, WRITTEN = "writing", "written"
 
@@ -104,6 +105,34 @@ class Joining(NamedTuple):
         with _version_1(data, path) as stored:
             _require_strings(stored["node_name"])
             return cls(stored["node_name"], stored["has_kubeadm_finished"] is True)
+
+
+class Restoring(NamedTuple):
+    """The content of restoring.json, which lies on an etcd member from the replacing of its data until the restore ends."""
+
+    archive_id: str
+    token: str
+    """The token of the restored etcd cluster. Members with different tokens are from different runs."""
+    is_data_in_place: bool
+
+    def dump(self) -> bytes:
+        return json.dumps({"version": 1, **self._asdict()}).encode()
+
+    @classmethod
+    def load(cls, data: bytes, path: str) -> Restoring:
+        with _version_1(data, path) as stored:
+            _require_strings(stored["archive_id"], stored["token"])
+            return cls(stored["archive_id"], stored["token"], stored["is_data_in_place"] is True)
+
+
+def dump_last_backup(last_backup: LastBackup) -> bytes:
+    return json.dumps({"version": 1, **last_backup._asdict()}).encode()
+
+
+def load_last_backup(data: bytes, path: str) -> LastBackup:
+    with _version_1(data, path) as stored:
+        _require_strings(stored["cluster_id"])
+        return LastBackup(stored["cluster_id"], float(stored["taken"]))
 
 
 class Phase(Text):

@@ -397,6 +397,13 @@ class BareHost(NamedTuple):
     missing_programs: tuple[str, ...]
 
 
+class LastBackup(NamedTuple):
+    """What last-backup.json says of the newest archive that the controller has saved."""
+
+    cluster_id: str
+    taken: float
+
+
 class Loaded(NamedTuple):
     """A client certificate that a process still holds, though its kubeconfig now has another."""
 
@@ -488,6 +495,7 @@ class HostSnapshot:
     """The other files without which the control plane would not start on a joining node."""
     bare: BareHost | None = None
     move: Move | None = None
+    last_backup: LastBackup | None = None
 
     @property
     def etcd(self) -> Etcd | None:

@@ -10,6 +10,8 @@ from .._x509.certificates import Certificate
 from .._x509.issuing import Order
 from .._x509.names import Endpoint
 from .._x509.policy import Policy
+from . import archive_steps
+from .archive_steps import ArchiveStep
 from .bindings import CertificateBinding
 from .components import Purpose
 from .control_plane_steps import CheckNewcomer, ControlPlaneStep, ListNodes, ReceiveSharedFiles, SealSharedFiles
@@ -516,6 +518,14 @@ class RestartReaders:
 
 
 @dataclass(frozen=True)
+class RestartWorkloads:
+    """Restarts each workload in turn, once the kube-root-ca.crt of its namespace holds one of these CAs."""
+
+    workloads: tuple[str, ...]
+    authorities: Chain
+
+
+@dataclass(frozen=True)
 class Rewrite:
     """Has the API server store objects again, so that `key` encrypts them. The step stops after half a minute."""
 
@@ -559,20 +569,32 @@ class Release:
 
 
 ClusterStep = Union[
-    TakeCensus, Publish, MoveMember, UpdateCopy, RestartReaders, Rewrite, Evict, Bind, DeleteUploadedKeys
+    TakeCensus,
+    Publish,
+    MoveMember,
+    UpdateCopy,
+    RestartReaders,
+    RestartWorkloads,
+    Rewrite,
+    Evict,
+    Bind,
+    DeleteUploadedKeys,
 ]
 Step = Union[
     Write, Restart, Confirm, Restore, Sweep, MakeKey, Sign, MakeSuccessor, MakeTokenKey, Seal, Unseal, KeepKey,
     SaveRotation, Restrict, PruneBackups, ForgetKeys, ClusterStep, Approve, Release, MakeRequest, AskIssuer, MakeEncryptionKey,
-    SealFile, ControlPlaneStep,
+    SealFile, ControlPlaneStep, ArchiveStep,
 ]  # fmt: skip
 LABELLED = (
     MakeKey, Sign, MakeSuccessor, MakeTokenKey, MakeEncryptionKey, Seal, SealFile, TakeCensus, MakeRequest, AskIssuer,
-    ListNodes, CheckNewcomer, SealSharedFiles, ReceiveSharedFiles,
+    ListNodes, CheckNewcomer, SealSharedFiles, ReceiveSharedFiles, *archive_steps.WITH_OUTPUT,
 )  # fmt: skip
-ONLY_READ = (TakeCensus, ListNodes, CheckNewcomer)
+ONLY_READ = (TakeCensus, ListNodes, CheckNewcomer, archive_steps.CheckFitness)
 """The steps that write nothing at all. They are taken in check mode too, and before the plan is made."""
-HARMLESS = (*ONLY_READ, Confirm, MakeKey, Sign, Seal, SealFile, SealSharedFiles, Release, MakeRequest, AskIssuer)
+HARMLESS = (
+    *ONLY_READ, Confirm, MakeKey, Sign, Seal, SealFile, SealSharedFiles, Release, MakeRequest, AskIssuer,
+    *archive_steps.PREPARATIONS,
+)  # fmt: skip
 """The steps that change nothing which the cluster uses."""
 
 

@@ -43,7 +43,7 @@ def private_block(data: bytes, subject: str) -> tuple[str, bytes]:
     raise problem(Code.UNREADABLE, subject, message, "Give the key's file.")
 
 
-def _public_part(label: str, der: bytes, subject: str) -> bytes:
+def public_part_of_block(label: str, der: bytes, subject: str) -> bytes:
     try:
         if label == "CERTIFICATE":
             return public_der(x509.load_der_x509_certificate(der).public_key())
@@ -64,7 +64,7 @@ def _public_part(label: str, der: bytes, subject: str) -> bytes:
 
 def public_part(data: bytes, subject: str) -> bytes:
     """Returns the public half of the private key in a file's content."""
-    return _public_part(*private_block(data, subject), subject)
+    return public_part_of_block(*private_block(data, subject), subject)
 
 
 def verification_keys(data: bytes, subject: str) -> list[bytes]:
@@ -73,4 +73,4 @@ def verification_keys(data: bytes, subject: str) -> list[bytes]:
     if not found:
         message = f"The file should hold public keys, but {pem.describe(data)}."
         raise problem(Code.UNREADABLE, subject, message, "Restore the file from a backup.")
-    return [_public_part(label, der, subject) for label, der in found]
+    return [public_part_of_block(label, der, subject) for label, der in found]

@@ -6,11 +6,12 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 
 from ...module_utils._findings import ERROR, Finding, Problem
-from ...module_utils._model import control_plane_steps, steps
+from ...module_utils._model import archive_steps, control_plane_steps, steps
 from ...module_utils._model.calls import Call, Reply
 from ...module_utils._model.components import API_SERVER, ETCDS
 from .._invocation import Invocation
 from .._procedures import gates, planning, prediction, repetition, turns
+from .._procedures.archive.restore import RestoreCluster
 from .._procedures.control_plane.procedure import ChangeControlPlane
 from .._procedures.state import Ending, Round, State
 from .._procedures.undo import Undo
@@ -24,6 +25,9 @@ _NEED_NO_LOOK = (
     steps.Restart, steps.MakeKey, steps.Sign, steps.Seal, *steps.ONLY_READ, steps.RestartReaders,
     steps.DeleteUploadedKeys, steps.Release, steps.MakeRequest, steps.SealFile,
     control_plane_steps.SealSharedFiles, control_plane_steps.Drain, control_plane_steps.DeleteNode,
+    steps.RestartWorkloads, archive_steps.PackNode, archive_steps.WriteArchive, archive_steps.SaveArchive,
+    archive_steps.RecordBackup, archive_steps.OpenInbox, archive_steps.ReceivePart, archive_steps.DiscardNewData,
+    archive_steps.StopControlPlane,
 )  # fmt: skip
 """The next round does not depend on seeing the effect of these steps."""
 _SEEN_BY_OTHERS = (
@@ -97,7 +101,7 @@ class ClusterRun:
         return Round({}, looks_at_all=True)
 
     def _read_for_the_plan(self) -> Round | None:
-        if not isinstance(self.goal, ChangeControlPlane) or self.plan or self.state.failures:
+        if not isinstance(self.goal, (ChangeControlPlane, RestoreCluster)) or self.plan or self.state.failures:
             return None
         return self.goal.reading_round(self.state)
 

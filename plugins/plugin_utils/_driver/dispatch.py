@@ -16,12 +16,23 @@ from typing import Any
 
 from ...module_utils._codes import Code
 from ...module_utils._findings import problem
-from ...module_utils._model import calls, census, cluster, codec, control_plane_steps, host_records, records, steps
+from ...module_utils._model import (
+    archive,
+    archive_steps,
+    calls,
+    census,
+    cluster,
+    codec,
+    control_plane_steps,
+    host_records,
+    records,
+    steps,
+)
 from ...module_utils._model.calls import Call
 from ...module_utils._x509 import issuing
 from .._procedures import state, wording
 from .._procedures.state import Round
-from . import cluster_run, goals, handovers, issuers, plan, replies
+from . import cluster_run, goals, handovers, issuers, plan, replies, transfers
 from .cluster_run import ClusterRun
 from .driver import Calls, Driver, Voice
 from .handovers import Handover, HandoverKind
@@ -30,8 +41,14 @@ from .run_folder import Job, RunFolder
 _MOST_CALLS_IN_TURN = 4
 _LONGEST_PAUSE_BEFORE_A_CALL = 5
 """A longer pause takes items of its own, so that it does not count against a call's task timeout."""
-_STEPS_THAT_WAIT = (steps.Restart, steps.Confirm, steps.Restore)
-"""Hosts that take these in one round may wait for each other, as etcd's members do."""
+_STEPS_THAT_WAIT = (
+    steps.Restart,
+    steps.Confirm,
+    steps.Restore,
+    archive_steps.ReceivePart,
+    archive_steps.StopControlPlane,
+)
+"""Hosts that take these in one round may wait for each other, as etcd's members do, or take long."""
 _MOST_RESTARTS_IN_AN_INCLUDE = 8
 _MOST_TURNS_IN_AN_INCLUDE = 16
 
@@ -115,6 +132,7 @@ class Dispatcher:
                     description=run.with_its_name(description or f"{host} to answer"),
                     position=run.progress.position if run.progress.done else "",
                     run_began=run.progress.began,
+                    transfers=codec.encode([step for step in call.steps if isinstance(step, transfers.KINDS)]),
                 )
                 self.folder.put_job(host, job)
 
@@ -196,7 +214,7 @@ class Dispatcher:
 
 
 decode = codec.Decoder(
-    sys.modules[__name__], calls, census, cluster, cluster_run, control_plane_steps, goals, handovers, host_records, issuing, plan,
+    sys.modules[__name__], archive, archive_steps, calls, census, cluster, cluster_run, control_plane_steps, goals, handovers, host_records, issuing, plan,
     records, state, steps,
 )  # fmt: skip
 """Reads an encoded dispatcher, or any part of one."""

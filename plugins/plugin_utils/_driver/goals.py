@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any, Union
@@ -13,7 +14,10 @@ from ...module_utils._findings import ERROR, Problem, listed, problem
 from ...module_utils._key_material.encryption_ids import PROVIDERS
 from ...module_utils._model.calls import Call
 from ...module_utils._model.records import Phase
+from ...module_utils._secrets import looks_secret
 from ...module_utils._x509.names import canonical
+from .._procedures.archive.backup import Backup
+from .._procedures.archive.restore import RestoreCluster
 from .._procedures.control_plane.procedure import ChangeControlPlane
 from .._procedures.repair.actions import ALL, Action
 from .._procedures.repair.housekeeping import Pruning
@@ -25,9 +29,16 @@ from .._procedures.undo import Undo
 from .._values import as_list
 from .locks import RunId
 
-Goal = Union[Repair, Undo, Rotate, ChangeControlPlane]
+Goal = Union[Repair, Undo, Rotate, ChangeControlPlane, Backup, RestoreCluster]
 Settings = Mapping[str, Any]
 _MAX_DAYS, _MAX_SECONDS, _MAX_BACKUPS = 36500, 1_000_000, 1_000_000
+_RECIPIENT = re.compile(r"age1[0-9a-z]{50,4000}|ssh-(ed25519|rsa) [A-Za-z0-9+/=]{60,4000}( .*)?")
+_BACKUP_SUFFIXES: dict[type, str] = {
+    Rotate: "-rotate",
+    Undo: "-undo",
+    ChangeControlPlane: "-nodes",
+    RestoreCluster: "-restore",
+}
 _GOALS = ("trust", "switch", "retire", "rollback")
 
 
@@ -139,7 +150,37 @@ def _change_of_control_plane(settings: Settings) -> ChangeControlPlane:
     return ChangeControlPlane(remove, add, _switch(settings, "join"), _text(settings, "join_config"))
 
 
+def _path(settings: Settings, name: str, meaning: str) -> str:
+    """The value is never repeated, since a key may have been given in place of its path."""
+    path = _text(settings, name)
+    if not path or "\n" in path or looks_secret(path):
+        message = "This variable is empty, or holds a file's content."
+        raise _invalid(f"{settings['role']}_{name}", message, f"Give the path of {meaning}, on the controller.")
+    return os.path.abspath(os.path.expanduser(path))
+
+
+def _backup(settings: Settings, cluster: str) -> Backup:
+    recipients = tuple(dict.fromkeys(as_list(settings["recipients"])))
+    if not recipients or not all(map(_RECIPIENT.fullmatch, recipients)):
+        message = "This variable is empty, or holds something that is no public key of age or SSH."
+        fix = "Give what `age-keygen -y IDENTITY_FILE` prints. It starts with age1."
+        raise _invalid("cert_backup_recipients", message, fix)
+    keeps_all = _text(settings, "keep").lower() == "all"
+    keep = 0 if keeps_all else int(_number(settings, "keep", 1, _MAX_BACKUPS))
+    return Backup(cluster, _path(settings, "dir", "a folder for the archives"), recipients, keep)
+
+
+def _restore(settings: Settings, cluster: str) -> RestoreCluster:
+    file = _path(settings, "file", "an archive")
+    identity = _path(settings, "identity", "an age identity file")
+    return RestoreCluster(cluster, file, identity, _switch(settings, "etcd"), tuple(as_list(settings["ignored_codes"])))
+
+
 def goal_of(settings: Settings, cluster: str) -> Goal:
+    if settings["role"] == "cert_backup":
+        return _backup(settings, cluster)
+    if settings["role"] == "cert_restore":
+        return _restore(settings, cluster)
     if settings["role"] == "control_plane":
         return _change_of_control_plane(settings)
     if settings["role"] == "cert_rotate":
@@ -168,11 +209,11 @@ def timeout_of(settings: Settings) -> float:
 
 def common_call(goal: Goal, run: str, timeout: float) -> Call:
     """The backups of all but a repair are marked, so that `last` passes them over."""
-    suffix = {Rotate: "-rotate", Undo: "-undo", ChangeControlPlane: "-nodes"}.get(type(goal), "")
+    suffix = _BACKUP_SUFFIXES.get(type(goal), "")
     asks_rights = isinstance(goal, Repair) and Action.BINDINGS in goal.actions
     backup = RunId.parse(run).name + suffix
     return Call(run, timeout, backup=backup, reads_tokens=isinstance(goal, Rotate), asks_rights=asks_rights)
 
 
 def is_backup_of_a_repair(backup: str) -> bool:
-    return not backup.endswith(("-rotate", "-undo", "-nodes"))
+    return not backup.endswith(tuple(_BACKUP_SUFFIXES.values()))

@@ -8,17 +8,28 @@ from dataclasses import replace
 from ...module_utils import _commands
 from ...module_utils._codes import Code
 from ...module_utils._findings import ERROR, Finding, error, errors_in, failure_message, listed
+from ...module_utils._model.archive_steps import EndRestore
 from ...module_utils._model.steps import Confirm, Restore, Write
+from .._invocation import Invocation
 from .._procedures import changing, turns
+from .._procedures.archive.backup import Backup
+from .._procedures.archive.restore import AFTER_A_SNAPSHOT, RestoreCluster
 from .._procedures.control_plane.procedure import ChangeControlPlane
 from .._procedures.rotation.procedure import Rotate
 from .._procedures.state import Ending, as_node_names
 from .cluster_run import ClusterRun
 
-_JOBS: dict[type, str] = {Rotate: "rotation", ChangeControlPlane: "change"}
+_JOBS: dict[type, str] = {Rotate: "rotation", ChangeControlPlane: "change", Backup: "backup", RestoreCluster: "restore"}
 _MOST_REMARKS = 15
 _MOST_FIXES = 10
 _MOST_CAUSES_OF_A_FIX = 3
+
+
+def _way_to_go_on(run: ClusterRun) -> Invocation:
+    """Once a restore of etcd has ended, what is left is a repair's. The same command would go back to the snapshot again."""
+    if not run.state.all_taken(EndRestore):
+        return run.invocation
+    return run.invocation.as_repair(",".join(("all", *map(str, AFTER_A_SNAPSHOT))))
 
 
 class Outcome:
@@ -26,8 +37,9 @@ class Outcome:
         self._run = run
         self._state = run.state
         self._job = _JOBS.get(type(run.goal), "repair")
-        self._is_all_or_nothing = isinstance(run.goal, (Rotate, ChangeControlPlane))
+        self._is_all_or_nothing = isinstance(run.goal, (Rotate, ChangeControlPlane, Backup, RestoreCluster))
         self._halting = list(self._state.failures) if self._is_all_or_nothing else turns.halting_hosts(self._state)
+        self._invocation = _way_to_go_on(run)
         self._ending = Ending()
         if not run.has_stopped:
             self._ending = run.foreseen_ending or run.goal.ending(self._state)
@@ -55,6 +67,8 @@ class Outcome:
             return None
         if isinstance(goal, ChangeControlPlane) and host not in goal.add and as_node_names(host) & set(goal.remove):
             return None
+        if isinstance(goal, Backup) and self._state.cluster.control_plane:
+            return None  # A backup needs no worker, and its ending names a control-plane node that it lacks.
         return self._state.cluster.unread.get(host)
 
     def _failure_of(self, host: str) -> list[Finding]:
@@ -146,7 +160,7 @@ class Outcome:
 
     def _has_done(self, command: str) -> bool:
         """A run that a host's failure cut short has not tried all that it was asked to."""
-        return not self._state.failures and self._run.invocation.has_done(command)
+        return not self._state.failures and self._invocation.has_done(command)
 
     def _fix_in_words(self, fix: str) -> str:
         command = _commands.IN_A_FIX.search(fix)
@@ -158,7 +172,7 @@ class Outcome:
 
     def _way_on(self, fixes: Sequence[str]) -> list[tuple[str, str]]:
         """`Next` is a command only if that can make progress as the cluster stands."""
-        invocation = self._run.invocation
+        invocation = self._invocation
         commands = [found[0] for fix in fixes if (found := _commands.IN_A_FIX.search(fix))]
         untried = dict.fromkeys(
             invocation.with_its_scope(command) for command in commands if not self._has_done(command)

@@ -26,6 +26,8 @@ class Job(NamedTuple):
     position: str
     """The run's position, for a line that says that the call is still going on."""
     run_began: float
+    transfers: str
+    """The encoded steps for which the controller moves a file before the call."""
 
 
 class RunFolder:

@@ -6,17 +6,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from ...module_utils._findings import Finding
+from ...module_utils._findings import Finding, Problem
 from ...module_utils._model.calls import Call
 from .. import _clusters
 from .._clusters import Membership, Result
 from .._invocation import Invocation
+from .._procedures.archive.restore import RestoreCluster
 from .._procedures.state import State
 from .._values import as_list
-from . import goals
+from . import archive_file, goals
 from .cluster_run import ClusterRun
 from .goals import Settings
-from .locks import Locks
+from .locks import Locks, RunId
 from .progress import Progress
 from .replies import reply_of
 
@@ -53,9 +54,16 @@ def new_run(
     refusal = _clusters.split(membership.cluster, state.cluster)[0].problem
     if "issuer_problem" in first_result:
         refusal = Finding.from_dict(first_result["issuer_problem"])
+    goal = goals.goal_of(settings, membership.cluster)
+    if isinstance(goal, RestoreCluster) and not refusal:
+        try:
+            contents = archive_file.verify(goal.file, goal.identity)
+            goal = goal._replace(contents=contents, run_name=RunId.parse(start.common.run).name, began=start.began)
+        except Problem as failure:
+            refusal = failure.finding
     return ClusterRun(
         membership.cluster,
-        goals.goal_of(settings, membership.cluster),
+        goal,
         state,
         start.common,
         Progress(start.began, start.began),

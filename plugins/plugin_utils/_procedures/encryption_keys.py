@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import posixpath
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from ...module_utils import _commands
 from ...module_utils._checks.encryption import unreadable_data
@@ -72,7 +72,9 @@ def _retired_keys(state: State) -> set[str]:
     return retired
 
 
-def _writer_after(state: State, host: HostSnapshot, encryption: Encryption, lost: Sequence[StoredData]) -> str:
+def _writer_after(
+    host: HostSnapshot, encryption: Encryption, lost: Sequence[StoredData], retired: Collection[str]
+) -> str:
     """Returns the lost key that should write again, or "" if the file's present first key should go on writing.
 
     Servers that have not restarted since the file was replaced may be unable to read what its first key writes.
@@ -87,13 +89,15 @@ def _writer_after(state: State, host: HostSnapshot, encryption: Encryption, lost
         return most_used.key
     stored = host.stored or ()
     has_written = any(data.key == present_writer and data.resource == most_used.resource for data in stored)
-    may_have_leaked = most_used.key in _retired_keys(state)
+    may_have_leaked = most_used.key in retired
     if has_written or may_have_leaked:
         return ""
     return most_used.key
 
 
-def _edits(state: State, host: HostSnapshot, encryption: Encryption, lost: Sequence[StoredData]) -> list[Edit]:
+def _edits(
+    host: HostSnapshot, encryption: Encryption, lost: Sequence[StoredData], retired: Collection[str]
+) -> list[Edit]:
     """Returns the edits that add the lost keys. Resources that share their keys now go on sharing them."""
     by_present_keys: dict[tuple[str, ...], list[StoredData]] = {}
     for data in lost:
@@ -107,7 +111,7 @@ def _edits(state: State, host: HostSnapshot, encryption: Encryption, lost: Seque
             location,
             resources=tuple(dict.fromkeys(resources)),
             added=tuple(dict.fromkeys(data.key for data in group)),
-            writer=_writer_after(state, host, encryption, group),
+            writer=_writer_after(host, encryption, group, retired),
             is_new_file=has_no_file(host),
         )
         edits.append(edit)
@@ -126,6 +130,17 @@ def _can_put_back(state: State, name: str, lost: Sequence[StoredData]) -> bool:
     return all(data.key == IDENTITY or data.key in state.host_records[name].encryption_keys for data in lost)
 
 
+def edits_to_read(state: State, name: str, stored: Sequence[StoredData]) -> list[Edit]:
+    """Returns the edits with which a host could read a snapshot. The host's own key is newer, so that goes on writing."""
+    host = state.cluster.hosts[name]
+    if not host.encryption or host.encryption.is_broken:
+        return []
+    lost = [data for data in stored if data.key not in host.encryption.keys_for(data.resource)]
+    if not lost or not _can_put_back(state, name, lost):
+        return []
+    return _edits(host, host.encryption, lost, retired=[data.key for data in lost])
+
+
 def put_back_round(state: State) -> Round | None:
     """Returns the next round towards putting lost keys back.
 
@@ -142,7 +157,7 @@ def put_back_round(state: State) -> Round | None:
             continue
         parcels += parcels_for(state, name, _keys_found_elsewhere(state, lost))
         if _can_put_back(state, name, lost):
-            edits = _edits(state, host, host.encryption, lost)
+            edits = _edits(host, host.encryption, lost, _retired_keys(state))
             was_running = changing.in_order(turns.working_components(state, name))
             writes.append((name, Write(tuple(edits), (API_SERVER,), was_running)))
     if parcels:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from ...module_utils._key_material.encryption_ids import is_local, shown
-from ...module_utils._model import control_plane_steps, steps
+from ...module_utils._model import archive_steps, control_plane_steps, steps
 from ...module_utils._model.census import Census
 from ...module_utils._model.components import API_SERVER, Channel
 from ...module_utils._model.holders import Stored
@@ -21,7 +21,7 @@ from .state import Round, State
 _CHANGE_NO_FILE = (
     steps.Restart, steps.Publish, steps.MoveMember, steps.UpdateCopy, steps.RestartReaders, steps.Evict,
     steps.DeleteUploadedKeys, steps.PruneBackups, steps.Approve, steps.Release, steps.Rewrite, steps.ForgetKeys, steps.Bind,
-    *control_plane_steps.CHANGES,
+    steps.RestartWorkloads, *control_plane_steps.CHANGES, *archive_steps.WITHOUT_OUTPUT,
 )  # fmt: skip
 
 

@@ -6,11 +6,12 @@ from collections.abc import Callable, Sequence
 
 from ...module_utils._findings import listed
 from ...module_utils._key_material.encryption_ids import is_local, shown
-from ...module_utils._model import control_plane_steps, steps
+from ...module_utils._model import archive_steps, control_plane_steps, steps
 from ...module_utils._model.components import CA_ROLES, ROOT_CA_FLAG
 from ...module_utils._model.snapshot import Chain
 from ...module_utils._model.steps import Edit, Step, assert_never
 from . import delivery
+from .archive import wording as archive_wording
 from .control_plane import wording as control_plane_wording
 from .state import Round
 
@@ -140,6 +141,8 @@ def _describe_step(step: Step) -> list[str]:
         return [_describe_edit(edit) for edit in step.edits]
     if isinstance(step, control_plane_steps.ALL):
         return [control_plane_wording.describe(step)]
+    if isinstance(step, archive_steps.ALL):
+        return archive_wording.describe(step)
     if isinstance(step, steps.Restart):
         return [f"restart {listed(step.components)}"]
     if isinstance(step, steps.Confirm):
@@ -203,6 +206,8 @@ def _describe_step(step: Step) -> list[str]:
         return _describe_update_of_copy(step)
     if isinstance(step, steps.RestartReaders):
         return _describe_restart_of_readers(step)
+    if isinstance(step, steps.RestartWorkloads):
+        return [f"restart the pods of {listed(step.workloads)}"]
     if isinstance(step, steps.Evict):
         replacements = "its replacement" if len(step.pods) == 1 else "their replacements"
         return [f"evict {listed(step.pods)}, and wait for {replacements}"]

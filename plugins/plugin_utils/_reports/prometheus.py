@@ -40,6 +40,17 @@ def _expiries(report: Report) -> dict[Labels, float]:
     return expiries
 
 
+def _last_backups(report: Report) -> dict[Labels, float]:
+    """A cluster that has no backup gets 0, so that an alert on the age fires for it too."""
+    latest: dict[Labels, float] = {}
+    for row in report["hosts"].values():
+        if row["is_control_plane"] and row["layout"]:
+            labels = _labels(row.get("cluster", ""))
+            taken = from_rfc3339(row["last_backup"]) if "last_backup" in row else 0
+            latest[labels] = max(taken, latest.get(labels, 0))
+    return latest
+
+
 def render(report: Report) -> str:
     findings = Counter(
         _labels(finding.get("cluster", ""), host=finding["host"], code=finding["code"], severity=finding["severity"])
@@ -50,6 +61,7 @@ def render(report: Report) -> str:
     lines = (
         *_gauge("kubetrust_certificate_not_after_seconds", "When the certificate expires, in Unix time.", expiries),
         *_gauge("kubetrust_findings", "How many findings the last preflight had.", findings),
+        *_gauge("kubetrust_last_backup_seconds", "When the last backup was made, in Unix time.", _last_backups(report)),
         *_gauge("kubetrust_last_run_seconds", "When the preflight last ran, in Unix time.", {(): last_run}),
     )
     return "\n".join(lines) + "\n"

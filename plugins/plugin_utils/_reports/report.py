@@ -52,6 +52,8 @@ def _host_rows(cluster: Cluster, judgement: Judgement) -> dict[str, dict[str, An
                 summary.row(str(location), certificate, rotates) for location, certificate, rotates in held
             ],
         }
+        if host and host.last_backup:
+            rows[name]["last_backup"] = rfc3339(host.last_backup.taken)
     return rows
 
 

@@ -29,6 +29,7 @@ argument_specs:
           - V(extend_cas) gives each CA that has expired ten more years, with the same key. Give it together with V(all).
           - V(adopt) gives the workers in O(cert_repair_adopt) the cluster's CA and new kubelet certificates.
           - V(copies) refreshes copies of the cluster's CAs and certificates in other files and in objects, and restarts what reads them.
+          - V(stale_pods) restarts the workloads whose pods may have started with a former CA, as after a restore of etcd.
           - V(bindings) makes kubeadm's ClusterRoleBindings for C(admin.conf) and for the API server's calls to kubelets again.
           - V(permissions) closes the components' private keys to all but their owners.
           - V(prune_backups) removes all but the last O(cert_repair_keep_backups) of each host's backups.

@@ -17,3 +17,7 @@
 - name: Install the libraries
   ansible.builtin.include_tasks: libraries.yml
   when: __host_requirements_python.rc == 0 or not ansible_check_mode
+
+- name: Install age
+  ansible.builtin.include_tasks: age.yml
+  when: __host_requirements_python.rc == 0 or not ansible_check_mode

@@ -28,6 +28,7 @@ from ..._model.trials import JOINING_GROUP, NODES_GROUP
 from ..._times import DAY
 from ..._x509 import certificates, issuing
 from ..._x509.certificates import pem_of
+from .. import programs
 from ..waiting import wait_until
 from . import kubeadm
 
@@ -73,7 +74,7 @@ def _give_kubelet_its_certificate(tree: Tree, step: Join) -> None:
 
 def _add_chains(tree: Tree, step: Join, config_flag: str) -> None:
     """kubeadm keeps the leaves that it finds, so the servers send their chains from their first connection on."""
-    kubeadm.run("kubeadm", "join", "phase", "control-plane-prepare", "certs", config_flag, timeout=_KUBEADM_SECONDS)
+    programs.run("kubeadm", "join", "phase", "control-plane-prepare", "certs", config_flag, timeout=_KUBEADM_SECONDS)
     for path, intermediates in step.chains:
         leaf = certificates.parse(tree.read(path), path)[0]
         files.write(tree.locate(path), pem_of((leaf, *intermediates)).encode())
@@ -89,7 +90,7 @@ def join(tree: Tree, step: Join) -> None:
         if step.chains:
             _add_chains(tree, step, config_flag)
         _give_kubelet_its_certificate(tree, step)
-        kubeadm.run("kubeadm", "join", config_flag, timeout=_KUBEADM_SECONDS)
+        programs.run("kubeadm", "join", config_flag, timeout=_KUBEADM_SECONDS)
     finally:
         shutil.rmtree(tree.locate(_SCRATCH), ignore_errors=True)
         for usual_path in filter(tree.exists, lent_keys):

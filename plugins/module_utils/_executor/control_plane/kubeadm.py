@@ -1,50 +1,18 @@
-"""Runs kubeadm, and writes the JoinConfiguration that it is given."""
+"""Reads kubeadm's version, and writes the JoinConfiguration that it is given."""
 
 from __future__ import annotations
 
-import ctypes
 import re
-import signal
-import subprocess
 from typing import Any
 
 from ..._codes import Code
-from ..._collect.shared_files import path_of_program
-from ..._findings import problem, quoted
+from ..._findings import problem
 from ..._io.files import Tree
 from ..._kubeconfig import document
+from .. import programs
 
 JoinConfiguration = dict[str, Any]
-_PR_SET_PDEATHSIG = 1
 _FIRST_MINOR_WITH_V1BETA4 = 31
-_CHARACTERS_SHOWN = 900
-
-
-def _end_with_the_module() -> None:
-    """Without this, a kubeadm that has outlived its module could add a member while the next run undoes the join."""
-    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-
-
-def run(program: str, *arguments: str, timeout: float = 30) -> str:
-    command = f"{program} {arguments[0]}"
-    fix = "Remove the cause that it names, and run the same command again. `journalctl -u kubelet` may show more."
-    try:
-        ended = subprocess.run(
-            [path_of_program(program) or program, *arguments],
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            timeout=timeout,
-            check=False,
-            preexec_fn=_end_with_the_module,
-        )
-    except subprocess.TimeoutExpired:
-        raise problem(Code.TIMEOUT, command, f"This command did not end within {timeout:.0f} s.", fix) from None
-    if ended.returncode:
-        said = re.sub(r"(?m)^(To see the stack trace|[IW]\d{4} |\s*\[WARNING).*", "", ended.stderr).strip()
-        message = f"This command failed: {quoted(said[-_CHARACTERS_SHOWN:], _CHARACTERS_SHOWN)}"
-        raise problem(Code.REPAIR_FAILED, command, message, fix)
-    return ended.stdout
 
 
 def minor_version_in(text: str) -> int | None:
@@ -54,7 +22,7 @@ def minor_version_in(text: str) -> int | None:
 
 def minor_version_of(program: str) -> int | None:
     arguments = ("version", "--output=short") if program == "kubeadm" else ("--version",)
-    return minor_version_in(run(program, *arguments))
+    return minor_version_in(programs.run(program, *arguments))
 
 
 def operators_configuration(tree: Tree, path: str) -> JoinConfiguration:

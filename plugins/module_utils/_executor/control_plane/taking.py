@@ -2,29 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import NamedTuple
-
 from ..._collect.trials.nodes import facts_of
-from ..._io.api import Api
-from ..._io.files import Tree
 from ..._key_material import sealing
 from ..._model import control_plane_steps as steps
-from ..._model.calls import Call
-from ..._model.snapshot import HostSnapshot
 from ..._model.steps import assert_never, transport_label
-from ..private_keys import PrivateKeys
+from ..means import Means
 from . import etcd_removal, joining, leaving, newcomer, shared_files
-
-
-class Means(NamedTuple):
-    """What the executor lends to these steps."""
-
-    tree: Tree
-    call: Call
-    read_host: Callable[[], HostSnapshot]
-    connect: Callable[[], Api]
-    private_keys: PrivateKeys
 
 
 def take(means: Means, step: steps.ControlPlaneStep) -> object:

@@ -20,6 +20,7 @@ class Action(Text):
     EXTEND_CAS = "extend_cas"
     ADOPT = "adopt"
     COPIES = "copies"
+    STALE_PODS = "stale_pods"
     BINDINGS = "bindings"
     PERMISSIONS = "permissions"
     PRUNE_BACKUPS = "prune_backups"
@@ -32,6 +33,7 @@ _ONLY_ON_REQUEST = (
     Action.EXTEND_CAS,
     Action.ADOPT,
     Action.COPIES,
+    Action.STALE_PODS,
     Action.BINDINGS,
     Action.PERMISSIONS,
     Action.PRUNE_BACKUPS,

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
+from ....module_utils import _commands
 from ....module_utils._checks import holders, stored
 from ....module_utils._codes import Code
 from ....module_utils._findings import ERROR, WARNING, Finding, error, errors_in, listed, warning
 from ....module_utils._model.cluster import WHOLE_CLUSTER
+from ....module_utils._model.holders import PodLog
 from ....module_utils._model.steps import Edit, Reissue, SetBundle, target_of
 from .. import copies, encryption_keys, policy
 from ..state import Ending, State
@@ -23,6 +25,7 @@ _FAILING_CODES = {
     Action.RESTARTS: (Code.ENCRYPTION_KEY_MISSING,),
     Action.ENCRYPTION_KEYS: (Code.ENCRYPTION_KEY_MISSING,),
     Action.ADOPT: (Code.STALE_POD,),
+    Action.STALE_PODS: (Code.STALE_POD,),
     Action.ADDRESS: (Code.ETCD_UNHEALTHY,),
     Action.COPIES: (Code.STALE_COPY, Code.STALE_POD),
 }
@@ -159,6 +162,11 @@ class Conclusion:
             yield from policy.notes(state)
         if unfinished := _unfinished_rotation(state):
             yield f"{unfinished.message} {unfinished.fix}"
+        has_stale_pods = any(
+            pod.workload and pod.log is PodLog.REFUSES_THE_API for pod in copies.stored_in(state).old_pods
+        )
+        if has_stale_pods and Action.STALE_PODS not in self._actions:
+            yield f"To restart the pods that hold a former CA, and update its copies, run: {_commands.repair('stale_pods,copies')}"
         if self._errors_left:
             yield f"The preflight would still fail on {listed(dict.fromkeys(self._errors_left), 6)}."
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from ....module_utils._findings import Finding
@@ -22,6 +22,7 @@ from . import (
     renew,
     restarts,
     serving_certificates,
+    stale_pods,
 )
 from .actions import Action
 from .ending import Conclusion
@@ -49,6 +50,9 @@ class Repair(NamedTuple):
     fixes_all: bool = False
     adopted: tuple[str, ...] = ()
     pruning: Pruning = Pruning()
+    more_edits: Mapping[str, Sequence[Edit]] = {}
+    """Each host's further edits, which a restore wants made with the repair's own."""
+    more_restarts: Mapping[str, Sequence[str]] = {}
 
     def has_action(self, *actions: Action) -> bool:
         """Whether the operator has asked for any of these actions."""
@@ -105,6 +109,8 @@ class _Stages:
             # Objects come after the nodes, since a webhook on a broken node can refuse a write.
             self._update_cluster_objects,
             self._store_policy,
+            # A copy's readers can be restarted only once the pods of the network work.
+            self._restart_stale_pods,
             # Copies come late, so that nobody else's file or object holds up the cluster's own.
             self._refresh_copies,
             self._do_housekeeping,
@@ -134,7 +140,7 @@ class _Stages:
 
     def _take_census_for_the_plan(self) -> Round | None:
         """A census before any other step lets the plan name the copies."""
-        if not self._repair.has_action(Action.COPIES) or self._state.taken:
+        if not self._repair.has_action(Action.COPIES, Action.STALE_PODS) or self._state.taken:
             return None
         return self._take_census()
 
@@ -156,10 +162,14 @@ class _Stages:
     def _change_files(self) -> Round | None:
         state = self._state
         edits = {host.name: _edits_still_to_make(host, files.fixes(host)) for host in self.hosts}
+        for name in edits:
+            edits[name] += self._repair.more_edits.get(name, ())
         signing.require_allowed(state, edits)
         if asking := issuer.leaves_round(state, edits):
             return asking
         restarts_due = {host.name: restarts.components_due(host) for host in self.hosts}
+        for name in restarts_due:
+            restarts_due[name].update(self._repair.more_restarts.get(name, ()))
         writing = changing.write(state, edits, restarts_due)
         # A cluster that is down comes back only when enough of its control-plane nodes have been written.
         has_control_plane_edits = any(edits[name] for name in edits if state.cluster.is_control_plane(name))
@@ -202,6 +212,12 @@ class _Stages:
         if not self._repair.has_action(Action.RENEW):
             return None
         return policy.storing(self._state)
+
+    def _restart_stale_pods(self) -> Round | None:
+        administrator = self._state.administrator
+        if not self._repair.has_action(Action.STALE_PODS) or not administrator:
+            return None
+        return self._take_census() or stale_pods.next_round(self._state, administrator)
 
     def _refresh_copies(self) -> Round | None:
         state = self._state

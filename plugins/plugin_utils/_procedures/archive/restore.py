@@ -1,0 +1,317 @@
+"""cert_restore: it puts the archive's data and files in place, and then repairs the cluster until that works."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from ....module_utils._checks import identity
+from ....module_utils._codes import Code
+from ....module_utils._findings import Finding, errors_in, listed, problem
+from ....module_utils._model import archive
+from ....module_utils._model.archive import Contents
+from ....module_utils._model.archive_steps import (
+    AwaitNodes,
+    DiscardNewData,
+    EndRestore,
+    OpenInbox,
+    PutBackFiles,
+    ReceivePart,
+    RecordBackup,
+    ReplaceData,
+    StopControlPlane,
+)
+from ....module_utils._model.components import KUBELET
+from ....module_utils._model.control_plane_steps import ListNodes
+from ....module_utils._model.records import Restoring
+from ....module_utils._model.snapshot import LastBackup
+from ....module_utils._model.steps import Edit, Step, Write
+from ....module_utils._times import rfc3339
+from .. import changing, encryption_keys
+from ..repair.actions import ALL, Action
+from ..repair.procedure import Repair
+from ..state import Ending, Round, State, round_of
+from .placement import Placement
+
+AFTER_A_SNAPSHOT = (Action.COPIES, Action.STALE_PODS)
+"""The actions that bring a snapshot's objects and pods in line with the hosts' authorities."""
+_NODES, _NODES_WORK_SINCE = "the restored Nodes", "when the Nodes worked again"
+_REVISIONS_A_SECOND = 1_000_000
+"""No etcd writes this fast, so the restored revision is above all that any client has seen, also after an earlier restore."""
+_LEAST_AGE_SECONDS = 1000
+_SETTLE_BY_THEMSELVES = (
+    Code.APISERVICE_UNAVAILABLE,
+    Code.KUBELET_UNREACHABLE,
+    Code.REFUSED,
+    Code.TIMEOUT,
+    Code.API_ERROR,
+)
+_SETTLING_SECONDS = 90
+
+
+class RestoreCluster(NamedTuple):
+    cluster: str
+    file: str
+    identity: str
+    restores_etcd: bool
+    ignored: tuple[str, ...] = ()
+    contents: Contents | None = None
+    """What the archive holds, once the controller has verified it."""
+    run_name: str = ""
+    began: float = 0
+
+    def reading_round(self, state: State) -> Round | None:
+        """No plan can be made before each host has said what it lacks."""
+        placement = _Stages(self, state).placement
+        placement.lineage.require_the_same_cluster(self.cluster)
+        placement.lineage.require_present_cas()
+        placement.require_the_hosts()
+        return placement.checking_round()
+
+    def next_round(self, state: State) -> Round | None:
+        stages = _Stages(self, state)
+        if state.failures:
+            return stages.round_after_a_failure()
+        for stage in stages.in_order():
+            if planned := stage():
+                return planned
+        return None
+
+    def ending(self, state: State) -> Ending:
+        if state.is_predicted or state.failures:
+            return Ending()
+        stages = _Stages(self, state)
+        ending = stages.repair().ending(state)
+        return ending._replace(notes=(*stages.notes(), *ending.notes))
+
+    def old_keys(self, state: State) -> str:
+        return "They still work: a restore replaces no authority that the hosts hold."
+
+
+class _Stages:
+    """The stages of a restore in one state. Each returns its next round, or None if it has no work."""
+
+    def __init__(self, goal: RestoreCluster, state: State) -> None:
+        if not goal.contents:
+            raise AssertionError("The archive has not been verified.")
+        self._goal = goal
+        self._state = state
+        self._contents = goal.contents
+        self.placement = Placement(state, goal.contents, restores_etcd=goal.restores_etcd)
+
+    def in_order(self) -> list[Callable[[], Round | None]]:
+        in_the_plan: list[Callable[[], Round | None]] = [
+            self._send_parts,
+            self._stop_control_plane,
+            self._replace_data,
+            self._put_back_files,
+        ]
+        if self._state.is_predicted:  # What is left to repair shows only once the files are back.
+            return in_the_plan
+        return [*in_the_plan, self._repair_round, self._register_nodes, self._await_nodes, self._let_settle, self._end]
+
+    def _records_of_members(self) -> list[Restoring | None]:
+        members = [name for name in self.placement.hosts if self.placement.fitness_of(name).members]
+        return [self._state.host_records[name].restoring for name in members]
+
+    @property
+    def _is_data_in_place(self) -> bool:
+        """Whether one run, this or a killed one, has given every member this archive's data."""
+        records = set(self._records_of_members())
+        if len(records) != 1:
+            return False
+        (record,) = records
+        return bool(record and record.is_data_in_place and record.archive_id == self._contents.id)
+
+    @property
+    def _replaces_data(self) -> bool:
+        has_begun = any(step.new_members for step in self._state.all_taken(ReceivePart))
+        return self._goal.restores_etcd and (has_begun or not self._is_data_in_place)
+
+    def _require_one_set_of_data(self) -> None:
+        if not self._goal.restores_etcd and any(self._records_of_members()) and not self._is_data_in_place:
+            message = "A restore of etcd's data was begun, and has not reached every member."
+            raise problem(Code.ARCHIVE_UNFIT, "etcd", message, "To finish it, add -e cert_restore_etcd=true.")
+
+    def _notices(self) -> Iterator[str]:
+        taken = rfc3339(self._contents.taken)
+        yield f"The archive is whole. It was made at {taken}, of {listed(node.name for node in self._contents.nodes)}."
+        if self._replaces_data:
+            yield f"The API stops, and the cluster goes back to {taken}. etcd's present data is moved aside."
+        replaced = self.placement.lineage.superseded() - {archive.ROTATION}
+        if newer := [name for name in self._contents.authorities if name in replaced]:
+            yield f"The hosts hold newer authorities than the archive, and those stay: {listed(newer)}."
+        if self._replaces_data and self.placement.absent_nodes:
+            absent = listed(node.name for node in self.placement.absent_nodes)
+            yield f"These nodes of the archive are not in the play, and will be no members of etcd: {absent}."
+        yield "Then the repair renews what has expired, and starts the control plane. Its steps are not in this plan."
+
+    def _part_for(self, name: str) -> tuple[str, ...]:
+        """Returns the names of the archive's members that the host needs."""
+        placement = self.placement
+        names = list(map(archive.key_name, placement.encryption_keys_for(name)))
+        if node := placement.node_of(name):
+            names += (node.name_of(file.path) for file in placement.files_for(name) if not file.is_folder)
+        if self._replaces_data:
+            names += (archive.snapshot_name(member.snapshot.store) for member in placement.new_members_on(name))
+        return tuple(names)
+
+    def _receiving_step(self, name: str) -> Step:
+        goal = self._goal
+        label = f"{name}: inbox"
+        if label not in self._state.outputs:
+            return OpenInbox(label)
+        age_seconds = max(_LEAST_AGE_SECONDS, int(goal.began - self._contents.taken))
+        return ReceivePart(
+            archive=goal.file,
+            identity=goal.identity,
+            archive_id=self._contents.id,
+            inbox=self._state.outputs[label],
+            names=self._part_for(name),
+            new_members=self.placement.new_members_on(name) if self._replaces_data else (),
+            token=goal.run_name,
+            revision_bump=age_seconds * _REVISIONS_A_SECOND,
+        )
+
+    def _hosts_yet_to(self, kind: type) -> list[str]:
+        return [name for name in self.placement.hosts if not self._state.has_taken(name, kind)]
+
+    def _send_parts(self) -> Round | None:
+        if self._state.all_taken(ReceivePart):
+            return None
+        self.placement.require_fitness()
+        self._require_one_set_of_data()
+        planned = round_of((name, self._receiving_step(name)) for name in self.placement.hosts if self._part_for(name))
+        return planned._replace(notices=tuple(self._notices())) if planned else None
+
+    def _stop_control_plane(self) -> Round | None:
+        if not self._replaces_data:
+            return None
+        return round_of((name, StopControlPlane()) for name in self._hosts_yet_to(StopControlPlane))
+
+    def _data_folders_on(self, name: str) -> tuple[str, ...]:
+        return tuple(member.settings.data_folder for member in self.placement.new_members_on(name))
+
+    def _replace_data(self) -> Round | None:
+        if not self._replaces_data:
+            return None
+        record = Restoring(self._contents.id, self._goal.run_name, is_data_in_place=True)
+        members = filter(self._data_folders_on, self._hosts_yet_to(ReplaceData))
+        return round_of((name, ReplaceData(self._data_folders_on(name), record)) for name in members)
+
+    def _put_back_files(self) -> Round | None:
+        placement = self.placement
+        if self._state.all_taken(PutBackFiles):
+            return None
+        steps = []
+        for name in placement.hosts:
+            step = PutBackFiles(placement.node_of(name), placement.files_for(name), placement.encryption_keys_for(name))
+            if step.files or step.encryption_keys:
+                steps.append((name, step))
+        return round_of(steps)
+
+    def _restarts_on(self, name: str) -> tuple[str, ...]:
+        """What is down is started, and what uses a file that has come back is restarted. Each happens once."""
+        state = self._state
+        host = state.cluster.hosts[name]
+        steps = state.taken.get(name, ())
+        paths = {file.path for step in steps if isinstance(step, PutBackFiles) for file in step.files}
+        due = {service.component for service in host.services if not service.pid and not service.is_foreign}
+        due |= changing.users_of(host, paths)
+        due |= {use.component for use in host.uses if use.component and use.location.path in paths}
+        for step in steps:
+            if isinstance(step, Write):
+                due.difference_update(step.restart)
+        return changing.in_order(due)
+
+    def _key_edits_on(self, name: str) -> tuple[Edit, ...]:
+        """The snapshot's keys are added before the API servers start, since they could not become ready without."""
+        if not self._goal.restores_etcd or not self._state.is_down:
+            return ()
+        return tuple(encryption_keys.edits_to_read(self._state, name, self._contents.stored))
+
+    def repair(self) -> Repair:
+        hosts = self.placement.hosts
+        return Repair(
+            actions=(*ALL, *AFTER_A_SNAPSHOT) if self._goal.restores_etcd else ALL,
+            ignored=self._goal.ignored,
+            fixes_all=True,
+            more_edits={name: self._key_edits_on(name) for name in hosts},
+            more_restarts={name: self._restarts_on(name) for name in hosts},
+        )
+
+    def _repair_round(self) -> Round | None:
+        return self.repair().next_round(self._state)
+
+    def _node_names(self) -> dict[str, str]:
+        hosts = {name: self._state.cluster.hosts[name] for name in self._state.present}
+        return {name: identity.node_name_of(host) for name, host in hosts.items() if host.kubelet}
+
+    def _register_nodes(self) -> Round | None:
+        """A kubelet that joined after the backup makes its Node again only when it starts."""
+        state = self._state
+        if not self._goal.restores_etcd or not state.administrator:
+            return None
+        if _NODES not in state.outputs:
+            return Round({state.administrator: (ListNodes(_NODES),)})
+        registered = {node.name for node in state.outputs[_NODES]}
+        unknown = [name for name, node in self._node_names().items() if node not in registered]
+        return changing.write(state, {}, {name: (KUBELET,) for name in unknown if not state.has_taken(name, Write)})
+
+    def _await_nodes(self) -> Round | None:
+        state = self._state
+        if not state.administrator or _NODES_WORK_SINCE in state.outputs:
+            return None
+        step = AwaitNodes(_NODES_WORK_SINCE, tuple(self._node_names().values()), self._contents.taken)
+        return Round({state.administrator: (step,)}, looks_at_all=True)
+
+    def _settling_faults(self) -> Iterator[Finding]:
+        for findings in self.repair().ending(self._state).findings.values():
+            yield from (finding for finding in errors_in(findings) if finding.code in _SETTLE_BY_THEMSELVES)
+
+    def _let_settle(self) -> Round | None:
+        """Webhooks and aggregated API servers answer only once their pods run again."""
+        nodes_work_since = self._state.outputs.get(_NODES_WORK_SINCE)
+        if not nodes_work_since or self._state.now > nodes_work_since + _SETTLING_SECONDS:
+            return None
+        fault = next(self._settling_faults(), None)
+        return Round({}, awaits=fault, pause=8) if fault else None
+
+    def _end(self) -> Round | None:
+        """While the API is down the record stays, so that the next run goes on and does not replace the data again."""
+        state = self._state
+        if not state.administrator or state.all_taken(EndRestore):
+            return None
+        steps: list[tuple[str, Step]] = []
+        for name in self.placement.hosts:
+            if state.host_records[name].restoring:
+                steps.append((name, EndRestore()))
+            if not state.cluster.hosts[name].last_backup and not state.has_taken(name, RecordBackup):
+                steps.append((name, RecordBackup(LastBackup(self._contents.cluster_id, self._contents.taken))))
+        return round_of(steps)
+
+    def round_after_a_failure(self) -> Round | None:
+        state = self._state
+        if state.all_taken(StopControlPlane):
+            return changing.settle(state)
+        received = [name for name in state.present if state.has_taken(name, ReceivePart)]
+        with_new_data = [name for name in received if self._data_folders_on(name)]
+        undiscarded = [name for name in with_new_data if not state.has_taken(name, DiscardNewData)]
+        return round_of((name, DiscardNewData(self._data_folders_on(name))) for name in undiscarded) or changing.settle(
+            state
+        )
+
+    def notes(self) -> Iterator[str]:
+        state = self._state
+        taken = rfc3339(self._contents.taken)
+        if replaced := state.all_taken(ReplaceData):
+            yield f"etcd holds the data of {taken}."
+            folders = listed(dict.fromkeys(folder for step in replaced for folder in step.data_folders))
+            yield f"Any former data lies in member.before-{self._goal.run_name}-restore, in {folders}. Delete it once you are sure."
+        elif self._goal.restores_etcd:
+            yield f"An earlier run had given etcd the data of {taken}, and this run has finished its work."
+        count = sum(not file.is_folder for step in state.all_taken(PutBackFiles) for file in step.files)
+        yield f"{count or 'No'} {'file was' if count == 1 else 'files were'} put back from the archive."
+        in_play = set(self._node_names().values())
+        if unread := [node.name for node in state.outputs.get(_NODES, ()) if node.name not in in_play]:
+            yield f"These Nodes are on no host of the play, so they were not checked: {listed(unread)}."

@@ -1,0 +1,4 @@
+---
+# Under import_role, a `when` that skips the first host would otherwise skip every run_once task.
+- name: Back up each cluster, with the hosts that take part
+  ansible.builtin.include_tasks: backup.yml

@@ -8,7 +8,7 @@ WITHOUT_LAB := sanity simulated lint unit
 # The longest first, so that none is left running alone.
 WITHOUT_PODS := approval trust faults versions loopback
 WITH_PODS := seal kubeadm
-LONG_WITH_PODS := lifecycle links recovery security issuers encryption meddled restored control_plane moving
+LONG_WITH_PODS := lifecycle links recovery security issuers encryption meddled restored control_plane moving backup all_lost
 SOME = $(if $(ONLY),-k '$(ONLY)') $(if $(PICK),-m '$(PICK)')
 EACH := $(MAKE) --no-print-directory --keep-going --output-sync
 export PYTHONWARNINGS := ignore:DSA is deprecated

@@ -140,9 +140,14 @@ def _environment(store: Store, host: SystemdHost, members: Sequence[SystemdHost]
     return "".join(f"{variable}={value}\n" for variable, value in values.items())
 
 
+def install_programs(host: SystemdHost) -> None:
+    for name in ("etcd", "etcdutl"):
+        host.link_program(programs.etcd() / name)
+
+
 def start(members: Sequence[SystemdHost]) -> None:
     for host in members:
-        host.link_program(programs.etcd() / "etcd")
+        install_programs(host)
         for store in STORES:
             host.write(f"/etc/{store.unit}.env", _environment(store, host, members, "new"))
             host.write(

@@ -166,7 +166,9 @@ class AwaitNodes:
 
 @dataclass(frozen=True)
 class EndRestore:
-    """Removes the record of the restore."""
+    """Records that the restore has ended, so that the next one does not take it for its own earlier run."""
+
+    record: Restoring
 
 
 ArchiveStep = Union[

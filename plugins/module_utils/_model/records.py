@@ -108,12 +108,13 @@ class Joining(NamedTuple):
 
 
 class Restoring(NamedTuple):
-    """The content of restoring.json, which lies on an etcd member from the replacing of its data until the restore ends."""
+    """The content of restoring.json, which says how far the last restore has come on an etcd member."""
 
     archive_id: str
     token: str
     """The token of the restored etcd cluster. Members with different tokens are from different runs."""
     is_data_in_place: bool
+    has_ended: bool = False
 
     def dump(self) -> bytes:
         return json.dumps({"version": 1, **self._asdict()}).encode()
@@ -122,7 +123,9 @@ class Restoring(NamedTuple):
     def load(cls, data: bytes, path: str) -> Restoring:
         with _version_1(data, path) as stored:
             _require_strings(stored["archive_id"], stored["token"])
-            return cls(stored["archive_id"], stored["token"], stored["is_data_in_place"] is True)
+            return cls(
+                stored["archive_id"], stored["token"], stored["is_data_in_place"] is True, stored["has_ended"] is True
+            )
 
 
 def dump_last_backup(last_backup: LastBackup) -> bytes:

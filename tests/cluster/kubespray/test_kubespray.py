@@ -9,6 +9,7 @@ from lab.host import succeeds, wait_for
 from lab.kubespray import etcd
 from lab.kubespray.cluster import HOME, LOCAL_PROXY, KubesprayCluster
 from lab.pods import workloads
+from tests.support.backups import back_up, restore
 from tests.support.helpers import Play, preflight, secrets_in, works
 from tests.support.repairing import assert_recovered, expire_everything_and_reboot, repair, run_the_command_in
 
@@ -104,6 +105,35 @@ def test_every_leaf_has_expired_and_the_hosts_were_rebooted(cluster):
     assert LOCAL_PROXY in cluster["w1"].path(f"{HOME}/kubelet.conf").read_text()
     assert found(preflight(cluster, succeeds=True)) == []
     assert_calicos_links_work(cluster)
+
+
+def test_both_stores_on_the_hosts_go_back_to_a_backup(cluster):
+    cluster.kubectl("create", "secret", "generic", "kept", "--from-literal=value=whole")
+    archive = back_up(cluster)
+    cluster.kubectl("delete", "secret", "kept")
+    cluster["e1"].path(f"{etcd.FOLDER}/ca.pem").unlink()
+    output = restore(cluster, archive, cert_restore_etcd=True, cert_restore_wait_timeout=300).finish().output
+    assert cluster.kubectl("get", "secret", "kept", "--output=jsonpath={.data.value}") == pki.b64("whole")
+    assert_both_stores_work(cluster)
+    assert workloads.nodes_that_run_pods(cluster) == ["m1", "m2", "w1", "w2"] and secrets_in(output, cluster) == []
+    assert len(list(cluster["e1"].path("/var/lib").glob("etcd*/member.before-*/snap/db"))) == 2
+
+
+@pytest.mark.long
+def test_a_master_and_an_etcd_host_come_back_on_new_disks(cluster):
+    archive = back_up(cluster)
+    for host in (cluster["m2"], cluster["e1"]):
+        cluster.replace_disk(host)
+        host.remove_kubelet_unit()
+        host.systemctl("daemon-reload")
+    assert "is missing" in restore(cluster, archive, cert_restore_etcd=True).finish(succeeds=False).output
+    for host in (cluster["m2"], cluster["e1"]):
+        etcd.install_programs(host)
+    restore(cluster, archive, cert_restore_etcd=True).finish()
+    assert cluster.kubectl("get", "secret", "kept", "--output=jsonpath={.data.value}") == pki.b64("whole")
+    assert_both_stores_work(cluster)
+    assert workloads.nodes_that_run_pods(cluster) == ["m1", "m2", "w1", "w2"]
+    assert cluster["e1"].run("systemctl", "is-enabled", etcd.EVENTS.unit).strip() == "enabled"
 
 
 @pytest.mark.long

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from contextlib import suppress
 
 from ..._io import key_files
 from ..._key_material import sealing
@@ -43,8 +42,7 @@ def take(means: Means, step: steps.ArchiveStep) -> object:
     elif isinstance(step, steps.PutBackFiles):
         putting_back.put_back(tree, means.read_host(), step, call.backup)
     elif isinstance(step, steps.EndRestore):
-        with suppress(FileNotFoundError):
-            os.unlink(tree.locate(RESTORING_RECORD))
+        key_files.store(tree, RESTORING_RECORD, step.record.dump())
     else:
         assert_never(step)
     return None

@@ -12,6 +12,7 @@ from ....module_utils._model import archive
 from ....module_utils._model.archive import Contents
 from ....module_utils._model.archive_steps import (
     AwaitNodes,
+    CheckFitness,
     DiscardNewData,
     EndRestore,
     OpenInbox,
@@ -25,7 +26,7 @@ from ....module_utils._model.components import KUBELET
 from ....module_utils._model.control_plane_steps import ListNodes
 from ....module_utils._model.records import Restoring
 from ....module_utils._model.snapshot import LastBackup
-from ....module_utils._model.steps import Edit, Step, Write
+from ....module_utils._model.steps import Edit, Restore, Step, Sweep, Write
 from ....module_utils._times import rfc3339
 from .. import changing, encryption_keys
 from ..repair.actions import ALL, Action
@@ -47,6 +48,8 @@ _SETTLE_BY_THEMSELVES = (
     Code.API_ERROR,
 )
 _SETTLING_SECONDS = 90
+_BEFORE_THE_FIRST_CHANGE = (CheckFitness, OpenInbox, Sweep, Restore)
+"""The last two clear up after a killed repair."""
 
 
 class RestoreCluster(NamedTuple):
@@ -63,8 +66,8 @@ class RestoreCluster(NamedTuple):
     def reading_round(self, state: State) -> Round | None:
         """No plan can be made before each host has said what it lacks."""
         placement = _Stages(self, state).placement
-        placement.lineage.require_the_same_cluster(self.cluster)
         placement.lineage.require_present_cas()
+        placement.lineage.require_the_same_cluster(self.cluster)
         placement.require_the_hosts()
         return placement.checking_round()
 
@@ -114,22 +117,31 @@ class _Stages:
         members = [name for name in self.placement.hosts if self.placement.fitness_of(name).members]
         return [self._state.host_records[name].restoring for name in members]
 
+    def _unfinished_restore(self) -> Restoring | None:
+        return next((record for record in self._records_of_members() if record and not record.has_ended), None)
+
+    def _has_reached_every_member(self, restore: Restoring) -> bool:
+        records = self._records_of_members()
+        return all(record and record.is_data_in_place and record.token == restore.token for record in records)
+
     @property
-    def _is_data_in_place(self) -> bool:
-        """Whether one run, this or a killed one, has given every member this archive's data."""
-        records = set(self._records_of_members())
-        if len(records) != 1:
-            return False
-        (record,) = records
-        return bool(record and record.is_data_in_place and record.archive_id == self._contents.id)
+    def _is_under_way(self) -> bool:
+        """Whether this run has gone past checking the hosts and opening their inboxes."""
+        steps = [step for host_steps in self._state.taken.values() for step in host_steps]
+        return not all(isinstance(step, _BEFORE_THE_FIRST_CHANGE) for step in steps)
 
     @property
     def _replaces_data(self) -> bool:
-        has_begun = any(step.new_members for step in self._state.all_taken(ReceivePart))
-        return self._goal.restores_etcd and (has_begun or not self._is_data_in_place)
+        """The data stays if a run that was killed has given every member this archive's. That is decided only once."""
+        if self._is_under_way:
+            return any(step.new_members for step in self._state.all_taken(ReceivePart))
+        earlier = self._unfinished_restore()
+        is_done = earlier and earlier.archive_id == self._contents.id and self._has_reached_every_member(earlier)
+        return self._goal.restores_etcd and not is_done
 
     def _require_one_set_of_data(self) -> None:
-        if not self._goal.restores_etcd and any(self._records_of_members()) and not self._is_data_in_place:
+        earlier = self._unfinished_restore()
+        if earlier and not self._goal.restores_etcd and not self._has_reached_every_member(earlier):
             message = "A restore of etcd's data was begun, and has not reached every member."
             raise problem(Code.ARCHIVE_UNFIT, "etcd", message, "To finish it, add -e cert_restore_etcd=true.")
 
@@ -177,7 +189,7 @@ class _Stages:
         return [name for name in self.placement.hosts if not self._state.has_taken(name, kind)]
 
     def _send_parts(self) -> Round | None:
-        if self._state.all_taken(ReceivePart):
+        if self._is_under_way:
             return None
         self.placement.require_fitness()
         self._require_one_set_of_data()
@@ -278,14 +290,15 @@ class _Stages:
         return Round({}, awaits=fault, pause=8) if fault else None
 
     def _end(self) -> Round | None:
-        """While the API is down the record stays, so that the next run goes on and does not replace the data again."""
+        """While the API is down the restore has not ended, so that the next run goes on and does not replace the data again."""
         state = self._state
         if not state.administrator or state.all_taken(EndRestore):
             return None
         steps: list[tuple[str, Step]] = []
         for name in self.placement.hosts:
-            if state.host_records[name].restoring:
-                steps.append((name, EndRestore()))
+            record = state.host_records[name].restoring
+            if record and not record.has_ended:
+                steps.append((name, EndRestore(record._replace(has_ended=True))))
             if not state.cluster.hosts[name].last_backup and not state.has_taken(name, RecordBackup):
                 steps.append((name, RecordBackup(LastBackup(self._contents.cluster_id, self._contents.taken))))
         return round_of(steps)

@@ -23,3 +23,10 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The preflight has not run for two days.
+
+      # Leave this rule out if something else backs your clusters up.
+      - alert: KubetrustBackupOld
+        expr: time() - kubetrust_last_backup_seconds > 86400
+        labels: {severity: warning}
+        annotations:
+          summary: The cluster has had no backup for a day.

@@ -196,7 +196,9 @@ def test_missing_files_come_back_and_no_other_changes(single):
     site.path("m1", f"{KUBELET_PKI}/kubelet-client-current.pem").unlink()
     assert single.restore() == {} and single.found() == set(), single.block
     changed = [name for name, content in before.items() if site.files().get(name) != content]
-    assert [name for name in changed if "kubelet-server" not in name] == [] and single.data_of("m1") == "the old data"
+    assert [name for name in changed if "/pki/kubelet-" not in name] == [] and single.data_of("m1") == "the old data"
+    link = site.path("m1", f"{KUBELET_PKI}/kubelet-client-current.pem")
+    assert str(link.readlink()) == f"{KUBELET_PKI}/kubelet-client-2030.pem"
     assert all(path.stat().st_mode | mode == mode for path, mode in modes.items())
     assert all(path.stat().st_mode & 0o007 == 0 for path in site.path("m1", PKI).rglob("*.key"))
     single.restarts.clear()

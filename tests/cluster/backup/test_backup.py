@@ -19,8 +19,8 @@ from tests.support.repairing import PROMETHEUS, rotate
 
 EVERYTHING = "cluster,front_proxy,etcd,service_account,encryption"
 TRANSFER = "/var/lib/kubetrust-pki-transfer"
-ON_THE_HOST = ("agent", "login_user", "job")
-"""These add-ons have files in places of their own on the first node, or a pod that nothing replaces."""
+ON_THE_HOST = ("login_user", "job")
+"""No archive holds a person's kubeconfig, and nothing replaces a Job's pod."""
 
 
 @pytest.fixture(scope="session")

@@ -103,6 +103,7 @@ def break_those_in_pods(cluster, addons):
     cluster.api.call("PATCH", f"{CORE}/secrets/token", {"data": {"token": pki.b64(signed_by_a_former_key(cluster))}})
 
 
+@pytest.mark.long
 def test_each_fails_when_what_it_holds_is_broken_and_works_again_afterwards(cluster, addons):
     m1, _m2, m3, w1 = cluster.joined
     files = (m1.path(f"{PKI}/front-proxy-client.crt"), w1.path(KUBECONFIG))

@@ -22,14 +22,32 @@ class Finding:
     fix: str
     date: str = ""
     """When the subject broke or will break, in RFC 3339."""
+    items: tuple[str, ...] = ()
+    """The list that the message introduces. A terminal shows each item on a line of its own."""
+
+    @property
+    def message_with_items(self) -> str:
+        if not self.items:
+            return self.message
+        return f"{self.message} {'; '.join(self.items)}."
 
     def as_dict(self) -> dict[str, str]:
-        return {name: printable(str(text)) for name, text in vars(self).items() if text or name != "date"}
+        texts = {
+            "code": str(self.code),
+            "severity": self.severity,
+            "subject": self.subject,
+            "message": self.message_with_items,
+            "fix": self.fix,
+        }
+        if self.date:
+            texts["date"] = self.date
+        return {name: printable(str(text)) for name, text in texts.items()}
 
     @classmethod
     def from_dict(cls, given: Mapping[str, str]) -> Finding:
-        texts = (str(given.get(key, "")) for key in ("severity", "subject", "message", "fix", "date"))
-        return cls(Code(given["code"]), *texts)
+        keys = ("severity", "subject", "message", "fix", "date")
+        severity, subject, message, fix, date = (str(given.get(key, "")) for key in keys)
+        return cls(Code(given["code"]), severity, subject, message, fix, date)
 
     def softened(self, severity: str) -> Finding:
         """Lowers an error to that severity. Any other finding stays as it is."""
@@ -44,7 +62,7 @@ class Problem(Exception):
     """A finding that ends the check which raised it."""
 
     def __init__(self, finding: Finding) -> None:
-        super().__init__(f"{finding.subject}: {finding.message} Fix: {finding.fix}")
+        super().__init__(f"{finding.subject}: {finding.message_with_items} Fix: {finding.fix}")
         self.finding = finding
 
 
@@ -102,7 +120,9 @@ def unseen_fixes(shown: Iterable[str], cut_off: Iterable[str]) -> list[str]:
 def failure_message(errors: Sequence[Finding]) -> str:
     shown = errors[:_MESSAGE_FINDINGS]
     cut_off = errors[_MESSAGE_FINDINGS:]
-    lines = [f"{finding.subject}: {finding.message} [{finding.code}] Fix: {finding.fix}" for finding in shown]
+    lines = [
+        f"{finding.subject}: {finding.message_with_items} [{finding.code}] Fix: {finding.fix}" for finding in shown
+    ]
     if cut_off:
         lines.append(f"...and {len(cut_off)} more, in findings.")
         fixes = unseen_fixes([finding.fix for finding in shown], [finding.fix for finding in cut_off])

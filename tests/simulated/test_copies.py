@@ -101,11 +101,15 @@ def test_each_copy_blocks_retire_by_name_or_is_carried_along(tmp_path):
     simulation, old_key = Simulation(site), site.path("m1", COPY).read_text().partition("client-key-data")[2]
     assert simulation.run(rotate())["m1"] == {"rotation_blocked"}
     assert any("These copies will block retire" in line and AGENT in line for line in simulation.said)
-    assert all(name in simulation.block[1] for name in (f"{AGENT} on m1", f"{COPY} on m1", f"{COPY} on w1"))
+    assert simulation.block[1].endswith("These still depend on the old keys: [rotation_blocked]")
+    blockers = [line.strip() for line in simulation.block if line.strip().startswith("- ")]
+    published = simulation.findings["m1"][0].as_dict()["message"]
+    for name in (f"{AGENT} on m1", f"{COPY} on m1", f"{COPY} on w1"):
+        assert any(line.startswith(f"- {name}") for line in blockers) and name in published
 
     assert simulation.run(rotate(carrying=CARRIED))["m1"] == {"rotation_blocked"}
-    assert (
-        "on m1" not in simulation.block[1] and "nobody has vouched for the user kubernetes-admin" in simulation.block[1]
+    assert "on m1" not in " ".join(simulation.block) and "nobody has vouched for the user kubernetes-admin" in " ".join(
+        simulation.block
     )
     site.path("w1", COPY).unlink()
     assert run_with_a_kill_after_every_step(simulation, rotate(carrying=CARRIED))[0] == {}
@@ -131,7 +135,7 @@ def test_a_rollback_carries_copies_back_or_names_them(tmp_path):
     copy_admin_conf(site, "m1", COPY)
     simulation = Simulation(site)
     assert simulation.run(rotate("switch", carrying=CARRIED)) == {}
-    assert simulation.run(rotate("rollback")) == {"m1": {"rotation_blocked"}} and COPY in simulation.block[1]
+    assert simulation.run(rotate("rollback")) == {"m1": {"rotation_blocked"}} and COPY in " ".join(simulation.block)
     assert simulation.run(rotate("rollback", carrying=CARRIED)) == {} and of_holders(simulation) == set()
 
 
@@ -143,8 +147,10 @@ def test_a_managed_object_and_one_that_was_not_read_block_retire(tmp_path):
     )
     simulation.census = simulation.census._replace(stored=Stored((holder,), unread=(failure(),)))
     assert simulation.run(rotate(carrying=CARRIED)) == {"m1": {"rotation_blocked"}}
-    assert f"{subject} trusts only the old cluster CA (it is managed by the Helm release x)" in simulation.block[1]
-    assert "somewhere: It does not answer" in simulation.block[1] and not any(
+    assert f"{subject} trusts only the old cluster CA (it is managed by the Helm release x)" in " ".join(
+        simulation.block
+    )
+    assert "somewhere: It does not answer" in " ".join(simulation.block) and not any(
         subject in one for one in simulation.details
     )
     assert simulation.run(rotate(carrying=Carrying(True, (subject, "somewhere")))) == {}

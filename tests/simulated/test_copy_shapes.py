@@ -62,7 +62,7 @@ def test_pairs_in_several_files_block_retire_by_name_and_are_then_carried(tmp_pa
     simulation = Simulation(site)
     assert simulation.run(retire(updates_copies=False)) == BLOCKED
     for path in ("certs/web.crt", "tls/cert.pem", "first/tls.crt", "second/tls.crt", "kube.yaml"):
-        assert f"{path} on m1" in simulation.block[1]
+        assert f"{path} on m1" in " ".join(simulation.block)
 
     assert simulation.run(retire()) == {}
     assert_is_a_new_pair(site, "/etc/ssl/certs/web.crt", "/etc/ssl/private/web.key")
@@ -113,8 +113,8 @@ def test_what_cannot_be_carried_blocks_retire_with_its_reason_and_stays_as_it_is
         "(/etc/java/key.der belongs to the pair, and it is in DER)",
         "/etc/java/ca.cer on m1 trusts only the old cluster CA (it is in DER)",
     ):
-        assert reason in simulation.block[1]
-    assert "expired.crt" not in simulation.block[1]
+        assert reason in " ".join(simulation.block)
+    assert "expired.crt" not in " ".join(simulation.block)
     assert {path: site.path("m1", path).read_text() for path in copies} == copies
 
 
@@ -184,5 +184,5 @@ def test_a_persons_kubeconfig_cannot_have_someone_elses_file_written(site_with_a
     site.path("m1", f"{PERSON}/.kube/cas/cluster").unlink()
     site.path("m1", f"{PERSON}/.kube/cas/cluster").symlink_to("/opt/roots/ca.crt")
     simulation = Simulation(site)
-    assert simulation.run(retire()) == BLOCKED and "it belongs to someone else" in simulation.block[1]
+    assert simulation.run(retire()) == BLOCKED and "it belongs to someone else" in " ".join(simulation.block)
     assert site.path("m1", "/opt/roots/ca.crt").read_text() == site.ca.pem

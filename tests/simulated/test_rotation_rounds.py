@@ -162,7 +162,7 @@ def test_retire_stops_at_what_still_needs_the_old_authority(tmp_path):
         and site.files() == before
         and len(simulation.census.pods) == 4
     )
-    message, status = simulation.findings["m1"][0].message, goal.status(simulation.last_run.state)
+    message, status = simulation.findings["m1"][0].message_with_items, goal.status(simulation.last_run.state)
     assert (
         all(name in message for name in ("a/old", "a/bare", "a/late", "a/token", "node away"))
         and "a/new" not in message
@@ -268,4 +268,4 @@ def test_a_worker_gets_no_key_and_no_certificate_but_its_own(tmp_path):
     site.path("w1", f"{PKI}/ca.key").unlink()
     site.put("w1", f"{HOME}/admin.conf", site.path("m1", f"{HOME}/admin.conf").read_text())
     assert simulation.run(rotate("retire"))["m1"] == {"rotation_blocked"}
-    assert "admin.conf on w1 must be replaced by hand" in simulation.findings["m1"][0].message
+    assert "admin.conf on w1 must be replaced by hand" in simulation.findings["m1"][0].message_with_items

@@ -206,4 +206,4 @@ def test_a_server_with_an_absent_nodes_name_is_not_signed(tmp_path):
     simulation = Simulation(site)
     simulation.away.add("w2")
     assert run(simulation, f"{rotate_command('cluster', 'retire')}{COPIES} -e cert_rotate_absent=w2")
-    assert leaf_in(site, "w1", path) == planted.certificate and "could pass for w2" in simulation.block[1]
+    assert leaf_in(site, "w1", path) == planted.certificate and "could pass for w2" in " ".join(simulation.block)

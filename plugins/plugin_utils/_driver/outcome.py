@@ -176,19 +176,13 @@ class Outcome:
         """Returns one block for the whole cluster, or nothing if no host has failed."""
         if not any(errors_in(findings) for findings in self.findings.values()):
             return []
-        causes_by_fix: dict[str, list[str]] = {}
+        causes_by_fix: dict[str, list[tuple[Finding, list[str]]]] = {}
         for finding, hosts in self._causes().items():
-            place = f"{listed(hosts, 4)}: " if hosts and hosts != [finding.subject] else ""
-            causes_by_fix.setdefault(finding.fix, []).append(
-                f"{place}{finding.subject}: {finding.message} [{finding.code}]"
-            )
+            causes_by_fix.setdefault(finding.fix, []).append((finding, hosts))
         fixes = sorted(causes_by_fix, key=lambda fix: not _commands.IN_A_FIX.search(fix))  # A command is never cut off.
         rows: list[tuple[str, str]] = []
         for fix in fixes[:_MOST_FIXES]:
-            rows += [
-                ("Cause", cause)
-                for cause in _first(causes_by_fix[fix], _MOST_CAUSES_OF_A_FIX, "more with the same fix")
-            ]
+            rows += _cause_rows(causes_by_fix[fix])
             rows.append(("Fix", self._fix_in_words(fix)))
         if len(fixes) > _MOST_FIXES:
             rows.append(("Cause", f"{len(fixes) - _MOST_FIXES} more kinds, in the hosts' findings."))
@@ -196,7 +190,23 @@ class Outcome:
         rows += self._way_on(fixes)
         place = f" at step {self._run.progress.position}" if self._run.has_stopped and self._run.progress.done else ""
         title = f"The {self._job} {'stopped' if self._run.has_stopped else 'is not complete'}{place}."
-        return [title, *(f"  {f'{label}:':10}{text}" for label, text in rows)]
+        return [title, *(_row_line(label, text) for label, text in rows)]
+
+
+def _cause_rows(causes: Sequence[tuple[Finding, list[str]]]) -> Iterator[tuple[str, str]]:
+    """Yields a row for each cause of one fix, and a row without a label for each item that the cause lists."""
+    for finding, hosts in causes[:_MOST_CAUSES_OF_A_FIX]:
+        place = f"{listed(hosts, 4)}: " if hosts and hosts != [finding.subject] else ""
+        yield "Cause", f"{place}{finding.subject}: {finding.message} [{finding.code}]"
+        for item in finding.items:
+            yield "", f"- {item}"
+    if len(causes) > _MOST_CAUSES_OF_A_FIX:
+        yield "Cause", f"{len(causes) - _MOST_CAUSES_OF_A_FIX} more with the same fix."
+
+
+def _row_line(label: str, text: str) -> str:
+    heading = f"{label}:" if label else ""
+    return f"  {heading:10}{text}"
 
 
 def _first(lines: Sequence[str], count: int, rest: str) -> list[str]:

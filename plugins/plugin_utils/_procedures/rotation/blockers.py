@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Sequence
 
 from ....module_utils import _commands
-from ....module_utils._findings import listed
 from ....module_utils._model.census import Census
 from ....module_utils._model.records import Rotation
 from ..copies import CENSUS
@@ -101,18 +100,13 @@ def _descriptions(found: Iterable[Blocker]) -> list[list[str]]:
     return [group for group in (others, sorted(by_pod.values())) if group]
 
 
-def in_words(found: Iterable[Blocker]) -> str:
-    """Describes the blockers for a finding's message, which must be a single line."""
-    return "; ".join(listed(group, _MOST_LISTED) for group in _descriptions(found))
-
-
 def in_lines(found: Iterable[Blocker]) -> list[str]:
-    """Describes the blockers for the operator's notes, one on each line."""
+    """Describes the blockers, one on each line."""
     lines = []
     for group in _descriptions(found):
-        lines += [f"  {description}" for description in group[:_MOST_LISTED]]
+        lines += group[:_MOST_LISTED]
         if len(group) > _MOST_LISTED:
-            lines.append(f"  and {len(group) - _MOST_LISTED} more")
+            lines.append(f"and {len(group) - _MOST_LISTED} more")
     return lines
 
 

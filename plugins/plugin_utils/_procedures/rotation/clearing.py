@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from ....module_utils._findings import Problem
 from ....module_utils._model.records import Rotation
@@ -17,8 +18,8 @@ from .rounds import as_administrator
 
 def refusal(state: State, phase: str, side: str, found: Sequence[Blocker], request: RotationRequest) -> Problem:
     """`side` names the keys that the phase would take out, "old" or "new"."""
-    message = f"These still depend on the {side} keys: {blockers.in_words(found)}."
-    return blocked(phase, message, blockers.fix_for(state, found, request))
+    finding = blocked(phase, f"These still depend on the {side} keys:", blockers.fix_for(state, found, request)).finding
+    return Problem(replace(finding, items=tuple(blockers.in_lines(found))))
 
 
 def _renew_tokens(state: State, rotation: Rotation, found: Sequence[Blocker]) -> Round | None:

@@ -92,7 +92,7 @@ def notes(state: State, rotation: Rotation, request: RotationRequest) -> Iterato
             yield f"Do not run {name} before that, since it would write its own manifests."
         if found := blockers.of_retire(state, rotation, request):
             yield "These still depend on the old authorities:"
-            yield from blockers.in_lines(found)
+            yield from (f"  {line}" for line in blockers.in_lines(found))
     for authority in authorities:
         yield from authority.notes(state, rotation)
     if phase is Phase.RETIRE and not rotation.encryption:

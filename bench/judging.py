@@ -13,7 +13,7 @@ from pathlib import Path
 from ansible_collections.kubetrust.pki.plugins.module_utils._collect.host import Scope, collect
 from ansible_collections.kubetrust.pki.plugins.module_utils._model import codec
 from ansible_collections.kubetrust.pki.plugins.plugin_utils import _clusters
-from ansible_collections.kubetrust.pki.plugins.plugin_utils._reports import report
+from ansible_collections.kubetrust.pki.plugins.plugin_utils._reports import overview, report
 
 from lab import plays
 from lab.trees import Trees
@@ -28,7 +28,8 @@ def _judge(path: Path) -> None:
         time.time() - began,
         int(re.findall(r"VmHWM:\s+(\d+)", Path("/proc/self/status").read_text())[0]) / 1024,
     )
-    print(f"{report.counts(concluded)}: {seconds:.2f} s, {peak:.0f} MiB (target 2 s and 300 MiB for 1,000, and linear)")
+    counts = overview.of_report(concluded).counts
+    print(f"{counts}: {seconds:.2f} s, {peak:.0f} MiB (target 2 s and 300 MiB for 1,000, and linear)")
 
 
 def judging() -> None:

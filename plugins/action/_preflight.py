@@ -38,9 +38,12 @@ class ActionModule(_play.ControllerAction):
     def _read_by_delegation(self, variable: str) -> dict[str, Result]:
         return {result["__cert_preflight_node"]: result for result in _play.looped(self.variables, variable)}
 
+    def _others(self) -> dict[str, Result]:
+        read_ahead = self._read_by_delegation("__cert_preflight_early")
+        return read_ahead | self._read_by_delegation("__cert_preflight_others")
+
     def _clusters(self, batch: Mapping[str, Result]) -> list[Cluster]:
-        others = self._read_by_delegation("__cert_preflight_early")
-        others.update(self._read_by_delegation("__cert_preflight_others"))
+        others = self._others()
         clusters = []
         for name, membership in _clusters.memberships(batch, self.variables).items():
             results = _clusters.results_of(membership, batch, others)
@@ -64,9 +67,11 @@ class ActionModule(_play.ControllerAction):
         is_clear = route["backends"] and len(_clusters.split(membership.cluster, control_plane)) == 1
         return {**route, "cluster": membership.cluster if is_clear else None}
 
+    def _outside(self, batch: Mapping[str, Result]) -> list[str]:
+        return _clusters.outside_batch(batch, _clusters.memberships(batch, self.variables))
+
     def control_plane_outside(self) -> dict[str, Any]:
-        batch = self._batch()
-        outside = _clusters.outside_batch(batch, _clusters.memberships(batch, self.variables))
+        outside = self._outside(self._batch())
         read_ahead = self._read_by_delegation("__cert_preflight_early")
         return {"hosts": [host for host in outside if host not in read_ahead]}
 
@@ -100,7 +105,7 @@ class ActionModule(_play.ControllerAction):
         """A fix runs on this play's hosts and their control plane, which the preflight has judged too."""
         if not findings:
             return
-        outside = _clusters.outside_batch(batch, _clusters.memberships(batch, self.variables))
+        outside = self._outside(batch)
         membership = Membership.of(next(iter(batch.values())))._asdict()
         invocation = self.invocation("cert_preflight", batch, membership, {}, outside)
         inventory = _play.inventory_options(self._task, self.variables, outside)
@@ -133,22 +138,34 @@ class ActionModule(_play.ControllerAction):
         objects = {host: results[host].get("objects", results[host]) for host in survey["objects"]}
         return _probes.Tried(api, etcd, objects)
 
+    def _save(self, report: reports.Report) -> str:
+        """Writes the report if one is wanted, and returns the line that tells the operator so."""
+        if not self.settings["report_dir"]:
+            return ""
+        if self._task.check_mode:
+            return "Check mode: no report was written."
+        return f"Report: {saving.save(report, self.settings['report_dir'])}"
+
     def conclude(self) -> dict[str, Any]:
         batch = self._batch()
+        if not self._others().keys() >= set(self._outside(batch)):
+            return {"lacks_control_plane": True}
         tried = self._tried_connections(batch)
         clusters = [tried.added_to(cluster) for cluster in self._clusters(batch)]
         report = reports.conclude(clusters, now=time.time(), ignore=as_list(self.settings["ignore"]))
         report["play"] = self._play_id()
         self._give_commands_this_scope([*report["findings"], *report["ignored"]], batch)
-        for line, color in terminal.summary(report):
-            Display().display(line, color=color)
-        if self.settings["report_dir"] and self._task.check_mode:
-            Display().display("Check mode: no report was written.")
-        elif self.settings["report_dir"]:
-            Display().display(f"Report: {saving.save(report, self.settings['report_dir'])}")
+        report_line = self._save(report)
         return {
+            "summary": terminal.summary(report, report_line),
             "findings": report["findings"],
             "findings_by_host": _findings_by_host(report),
             "failures": reports.failures(report, self.settings["fail_on"]),
             "play": report["play"],
         }
+
+    def print_summary(self) -> dict[str, Any]:
+        """This is a step of its own, so that no other task's lines come between the verdict and the recap."""
+        for line, color in plain(self.variables["__cert_preflight_result"]["summary"]):
+            Display().display(line, color=color)
+        return {}

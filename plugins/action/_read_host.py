@@ -9,6 +9,7 @@ from typing import Any
 
 from ansible.errors import AnsibleActionFail
 from ansible.module_utils.common.arg_spec import ArgumentSpecValidator
+from ansible.module_utils.parsing.convert_bool import boolean
 
 from ..module_utils import _edge
 from ..module_utils._module_bodies.cluster_pki_info import cluster_pki_info
@@ -30,6 +31,13 @@ class ActionModule(HostAction):
         is_as_this_user = not self._connection.become or os.geteuid() == 0
         return os.path.realpath(root) != "/" and self._connection.transport == "local" and is_as_this_user
 
+    def _errors_in_role_variables(self, task_vars: Mapping[str, Any]) -> list[str]:
+        """Validates this host's variables against the role's argument spec, as Ansible does in a task of its own."""
+        specs = self._loader.load_from_file(f"{task_vars['role_path']}/meta/argument_specs.yml")
+        options = plain(specs["argument_specs"]["main"]["options"])
+        values = {name: plain(self._templar.template(task_vars[name])) for name in options if name in task_vars}
+        return list(ArgumentSpecValidator(options).validate(values).error_messages)
+
     def _read_on_host(self, options: Mapping[str, Any], task_vars: dict[str, Any]) -> dict[str, Any]:
         """The module is timed, which bounds how far the host's clock is from the controller's."""
         began = time.time()
@@ -41,6 +49,10 @@ class ActionModule(HostAction):
     def run(self, tmp: None = None, task_vars: dict[str, Any] | None = None) -> dict[str, Any]:
         result: dict[str, Any] = super().run(tmp, task_vars)
         options = dict(self._task.args)
+        checks_role_variables = boolean(options.pop("checks_role_variables", False))
+        if checks_role_variables and (errors := self._errors_in_role_variables(task_vars or {})):
+            message = f"The role's variables are not valid: {'; '.join(errors)}"
+            return result | {"failed": True, "has_invalid_variables": True, "msg": message}
         # Only a host's own task can see its role variables, so they travel in its result.
         result["membership"] = plain(options.pop("membership", None))
         if self._is_copy_on_controller(str(options.get("root") or "/")):

@@ -3,6 +3,7 @@
 import html.parser
 import json
 import os
+import re
 import subprocess
 import time
 from dataclasses import replace
@@ -14,6 +15,7 @@ from ansible_collections.kubetrust.pki.plugins.plugin_utils import _clusters
 from ansible_collections.kubetrust.pki.plugins.plugin_utils._clusters import Cluster
 from ansible_collections.kubetrust.pki.plugins.plugin_utils._reports import (
     junit,
+    overview,
     page,
     prometheus,
     report,
@@ -103,7 +105,9 @@ def test_the_umask_decides_the_files_modes(broken, tmp_path):
     }
 
 
-@pytest.mark.parametrize(("seconds_left", "shown"), [(-1, "(expired)"), (1, "(0 d)"), (9 * 86400 - 1, "(8 d)")])
+@pytest.mark.parametrize(
+    ("seconds_left", "shown"), [(-1, "(expired)"), (1, "(in less than a day)"), (9 * 86400 - 1, "(in 8 days)")]
+)
 def test_the_timeline_counts_whole_days_left(broken, seconds_left, shown):
     row = broken["hosts"]["m1"]
     ending = [row["certificates"][0] | {"not_after": rfc3339(from_rfc3339(broken["generated"]) + seconds_left)}]
@@ -120,7 +124,9 @@ def test_each_cluster_is_judged_alone_and_the_worst_comes_first(tmp_path):
         for name, one in snapshots.items()
     ]
     concluded = report.conclude(clusters, now=time.time())
-    assert [one["name"] for one in report.cluster_table(concluded)] == ["worst", "soon", "sound"]
+    assert list(overview.of_each_cluster(concluded)) == ["worst", "soon", "sound"]
+    opening = page.render(concluded).partition("<h2>")[0]
+    assert re.findall(r"<tr><th>(\w+)</th><td", opening) == ["worst", "soon", "sound"] and "(in 89 days)" in opening
     assert list(report.failures(concluded, "error")) == [
         "worst-m1",
         "worst-w1",
@@ -143,7 +149,7 @@ def test_why_a_host_was_not_read(result, code):
 def test_a_report_of_the_first_release_reads_the_same_way(broken, tmp_path):
     stored = json.loads((PROJECT / "tests/support/stored/report.json").read_text())
     assert report.failures(stored, "error") == dict.fromkeys(("m1", "w1"), "m1 (expired)")
-    assert report.counts(stored) == "2 hosts: 1 error, 0 warnings, 5 unchecked"
+    assert overview.of_report(stored).counts == "2 hosts: 1 error, 0 warnings, 3 unchecked"
     assert all("expired" in form.render(stored) for form in (page, junit, prometheus))
     assert report.merged(stored, broken)["hosts"]["w1"] == stored["hosts"]["w1"]
 

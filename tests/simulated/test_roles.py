@@ -83,7 +83,7 @@ def test_the_preflights_fix_can_be_pasted(tmp_path):
     with SimulatedHosts(SimulatedCluster(site)) as hosts:
         options = {"target": "all:!w2", "cert_preflight_live": False}
         output = Play("kubetrust.pki.preflight", hosts.inventory(), **options).finish().output
-        (command,) = re.findall(r"fix: .*(ansible-playbook .*)", output)
+        (command,) = re.findall(r"ansible-playbook .*", output)
         done = subprocess.run(
             command,
             shell=True,

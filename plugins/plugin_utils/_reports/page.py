@@ -3,30 +3,22 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import jinja2
 
 from ...module_utils._checks.result import PASSED
 from ...module_utils._findings import ERROR, UNCHECKED, WARNING, listed, printable
-from ...module_utils._times import DAY, from_rfc3339
-from . import inventory
+from . import expiries, inventory, overview
+from .cures import cures_for
 from .links import SIDES
-from .report import NOT_APPLICABLE, Report, certificates, cluster_table, counts, grouped
+from .report import NOT_APPLICABLE, Report
 
 _TICKS = ((0, "now"), (7, "7 d"), (30, "30 d"), (365, "1 y"), (3650, "10 y"))
-
-
-class _Expiry(NamedTuple):
-    """A row of the table of expiry dates."""
-
-    date: str
-    days_left: float
-    path: str
-    tone: str
-    """The CSS class that colours the row."""
+_IN_BACKTICKS = re.compile(r"`([^`]+)`")
 
 
 def _position(days: float) -> str:
@@ -62,21 +54,9 @@ def _channels(report: Report) -> list[dict[str, Any]]:
     return [arrows[key] for key in sorted(arrows)]
 
 
-def _timeline(report: Report) -> list[tuple[_Expiry, list[str]]]:
-    """Returns each expiry with the hosts that have it, the soonest first."""
-    now = from_rfc3339(report["generated"])
-    severities = {}
-    for finding in report["findings"]:
-        if finding["code"] in ("expired", "expiring"):
-            severities[finding["host"], finding["subject"]] = finding["severity"]
-    hosts_by_expiry: dict[_Expiry, list[str]] = {}
-    for host, certificate in certificates(report):
-        days_left = (from_rfc3339(certificate["not_after"]) - now) // DAY
-        tone_without_finding = PASSED if days_left >= 0 else UNCHECKED
-        tone = severities.get((host, certificate["path"]), tone_without_finding)
-        expiry = _Expiry(certificate["not_after"][:10], days_left, certificate["path"], tone)
-        hosts_by_expiry.setdefault(expiry, []).append(host)
-    return sorted(hosts_by_expiry.items())
+def _text_and_code(text: str) -> list[str]:
+    """Splits a text at its backticks, so that every second piece is code. The template escapes each piece."""
+    return _IN_BACKTICKS.split(text)
 
 
 def _inventory(audit: Mapping[str, Any]) -> dict[str, list[dict[str, Any]]]:
@@ -101,17 +81,19 @@ def render(report: Report) -> str:
     environment = jinja2.Environment(
         autoescape=True, trim_blocks=True, lstrip_blocks=True, finalize=_printable_unless_markup
     )
-    environment.filters |= {"listed": listed, "position": _position}
+    environment.filters |= {"listed": listed, "position": _position, "text_and_code": _text_and_code}
     template = environment.from_string(Path(__file__).with_name("page.html.j2").read_text(encoding="utf-8"))
+    whole = overview.of_report(report)
     return template.render(
         report=report,
-        counts=counts(report),
-        clusters=cluster_table(report),
-        findings=grouped(report["findings"]),
+        whole=whole,
+        clusters=overview.of_each_cluster(report),
+        cures=cures_for(fault for fault in whole.faults if fault.finding["severity"] != UNCHECKED),
+        cures_of_unchecked=cures_for(fault for fault in whole.faults if fault.finding["severity"] == UNCHECKED),
         checks=list(dict.fromkeys(check for row in report["hosts"].values() for check in row["checks"])),
         grid=_grid(report),
         channels=_channels(report),
-        timeline=_timeline(report),
+        timeline=expiries.timeline(report),
         ticks=_TICKS,
         inventory=_inventory(report["audit"]) if "audit" in report else None,
     )

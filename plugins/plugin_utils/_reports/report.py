@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -20,14 +19,12 @@ NOT_APPLICABLE = "n/a"
 _STATES_WORST_FIRST = (*SEVERITIES, PASSED, NOT_APPLICABLE)
 _FAILING = {"never": (), "error": (ERROR,), "warning": (ERROR, WARNING), "unchecked": SEVERITIES}
 """The severities that fail a host, for each value of fail_on."""
-_NO_EXPIRY = "9999"
-"""This sorts after every date."""
 
 Report = dict[str, Any]
 Row = Mapping[str, Any]
 
 
-def _cluster_of(row: Row) -> str:
+def cluster_of(row: Row) -> str:
     """A row has the key `cluster` only if its cluster has a name."""
     name: str = row.get("cluster", "")
     return name
@@ -59,24 +56,27 @@ def certificates(report: Report) -> Iterator[tuple[str, Row]]:
     """Yields each certificate with its host. Those in the cluster's objects have WHOLE_CLUSTER for a host."""
     for host, row in report["hosts"].items():
         for certificate in row["certificates"]:
-            yield host, {**certificate, "cluster": _cluster_of(row)}
+            yield host, {**certificate, "cluster": cluster_of(row)}
     for certificate in report.get("objects", ()):
         yield WHOLE_CLUSTER, {"cluster": "", **certificate}
 
 
 def _worst_first(findings: Iterable[Row]) -> list[Row]:
     def rank(finding: Row) -> tuple[int, str, str]:
-        return SEVERITIES.index(finding["severity"]), _cluster_of(finding), finding["host"]
+        return SEVERITIES.index(finding["severity"]), cluster_of(finding), finding["host"]
 
     return sorted(findings, key=rank)
 
 
 def _finding_rows(judgement: Judgement) -> Iterator[dict[str, Any]]:
     of_others = judgement.of_others
+    checks = {(result.host, result.finding): result.check for result in judgement.results if result.finding}
     for host, finding in judgement.findings:
         row: dict[str, Any] = {"host": host, **finding.as_dict()}
         if (host, finding) in of_others:
             row["holder"] = True
+        if finding.severity == UNCHECKED:
+            row["check"] = str(checks[host, finding])
         yield row
 
 
@@ -120,7 +120,7 @@ def _still_stands(finding: Row, earlier: Report, latest: Report) -> bool:
     """Whether a finding of an earlier batch is about something that the latest batch has not looked at again."""
     row = latest["hosts"].get(finding["host"])
     if not row:
-        return finding["host"] in earlier["hosts"] or _cluster_of(finding) not in latest["clusters"]
+        return finding["host"] in earlier["hosts"] or cluster_of(finding) not in latest["clusters"]
     is_about_connection = finding["subject"].startswith("https://")
     return bool(is_about_connection and row["checks"][Check.CONNECTION] == UNCHECKED)
 
@@ -145,7 +145,7 @@ def _merged_hosts(earlier: Report, latest: Report) -> dict[str, Row]:
 def merged(earlier: Report, latest: Report) -> Report:
     """Under `serial`, the report keeps the hosts of earlier batches, and what they saw of their own connections."""
     clusters = earlier.get("clusters", {}) | latest["clusters"]
-    other_objects = [row for row in earlier.get("objects", ()) if _cluster_of(row) not in latest["clusters"]]
+    other_objects = [row for row in earlier.get("objects", ()) if cluster_of(row) not in latest["clusters"]]
     report = {
         **latest,
         "endpoint": latest["endpoint"] if len(clusters) == 1 else None,
@@ -174,13 +174,13 @@ def failures(report: Report, fail_on: str) -> dict[str, str]:
         if row and not row["is_control_plane"]:
             codes_by_host = worker_codes
         else:
-            codes_by_host = shared_codes_by_cluster.setdefault(_cluster_of(finding), {})
+            codes_by_host = shared_codes_by_cluster.setdefault(cluster_of(finding), {})
         codes = codes_by_host.setdefault(finding["host"], [])
         if finding["code"] not in codes:
             codes.append(finding["code"])
     reasons = {}
     for host, row in report["hosts"].items():
-        cluster = _cluster_of(row)
+        cluster = cluster_of(row)
         culprits = {host: worker_codes[host]} if host in worker_codes else {}
         culprits |= shared_codes_by_cluster.get(cluster, {})
         if cluster.startswith("("):
@@ -189,62 +189,3 @@ def failures(report: Report, fail_on: str) -> dict[str, str]:
         if culprits:
             reasons[host] = listed((f"{culprit} ({listed(codes)})" for culprit, codes in culprits.items()), 4)
     return reasons
-
-
-def _count_unchecked(report: Report) -> int:
-    """A check that another fault has prevented has no finding, only its cell. So each host counts the larger number."""
-    findings = Counter(finding["host"] for finding in report["findings"] if finding["severity"] == UNCHECKED)
-    cells = Counter({host: list(row["checks"].values()).count(UNCHECKED) for host, row in report["hosts"].items()})
-    return sum((findings | cells).values())
-
-
-def _with_noun(number: int, noun: str) -> str:
-    return f"1 {noun}" if number == 1 else f"{number} {noun}s"
-
-
-def counts(report: Report) -> str:
-    """Returns a line such as "3 hosts: 1 error, 2 warnings, 0 unchecked"."""
-    tally = Counter(finding["severity"] for finding in report["findings"])
-    parts = [
-        _with_noun(tally[ERROR], "error"),
-        _with_noun(tally[WARNING], "warning"),
-        f"{_count_unchecked(report)} unchecked",
-    ]
-    if report["ignored"]:
-        parts.append(f"{len(report['ignored'])} ignored")
-    return f"{_with_noun(len(report['hosts']), 'host')}: {', '.join(parts)}"
-
-
-def grouped(findings: Sequence[Row]) -> list[tuple[list[str], Row]]:
-    """Returns each distinct finding, with the hosts that have it."""
-    groups: dict[tuple[str, ...], tuple[list[str], Row]] = {}
-    for finding in findings:
-        key = tuple(finding.get(part, "") for part in ("cluster", "severity", "code", "subject", "message"))
-        hosts, _first = groups.setdefault(key, ([], finding))
-        hosts.append(finding["host"])
-    return list(groups.values())
-
-
-def cluster_table(report: Report) -> list[dict[str, Any]]:
-    """Returns a row for each cluster, the worst first and then by the next expiry. One unnamed cluster has no table."""
-    clusters = report.get("clusters", {})
-    if not any(name for name in clusters):
-        return []
-    table = {}
-    for name, details in clusters.items():
-        table[name] = {"name": name, **details, "hosts": 0, **dict.fromkeys(SEVERITIES, 0), "ends": _NO_EXPIRY}
-    for host_row in report["hosts"].values():
-        if row := table.get(_cluster_of(host_row)):
-            row["hosts"] += 1
-    for _host, certificate in certificates(report):
-        row = table.get(certificate["cluster"])
-        if row and not certificate["rotates"]:
-            row["ends"] = min(row["ends"], certificate["not_after"][:10])
-    for finding in report["findings"]:
-        if row := table.get(_cluster_of(finding)):
-            row[finding["severity"]] += 1
-    rows = sorted(table.values(), key=lambda row: (not row[ERROR], not row[WARNING], row["ends"], row["name"]))
-    for row in rows:
-        if row["ends"] == _NO_EXPIRY:
-            row["ends"] = "-"
-    return rows

@@ -11,6 +11,12 @@ __cert_preflight_membership:
   endpoint: "{{ cert_preflight_endpoint }}"
   control_plane: "{{ cert_preflight_control_plane }}"
   extra_names: "{{ cert_preflight_extra_names }}"
+# In a batch of up to 20 hosts, the control plane is never read ahead.
+__cert_preflight_needs_no_delegation: >-
+  {{ __cert_preflight_is_our_playbook is defined and ansible_play_batch | length == groups['all'] | length and ansible_play_batch | length <= 20 }}
+__cert_preflight_ending: "{{ 'failure' if __cert_preflight_result.failures and __cert_preflight_only_finds is not defined else 'verdict' }}"
+# No route to the API is known until batch.yml registers one under this name.
+__cert_preflight_expected: {cluster: null, endpoint: "", backends: []}
 __cert_preflight_route: "{{ __cert_preflight_survey.routes[__cert_preflight_survey.route_of.get(inventory_hostname, 0)] }}"
 __cert_preflight_must_connect: >-
   {{ __cert_preflight_info.is_live | default(false) and (__cert_preflight_info.attempts is not defined or not __cert_preflight_survey.is_as_expected) }}

@@ -32,6 +32,17 @@ def test_a_healthy_cluster_is_quiet_and_untouched(cluster):
     assert secrets_in(play.output, cluster) == []
 
 
+def test_a_healthy_cluster_of_four_ends_in_its_verdict_within_46_lines(cluster):
+    groups = json.loads(plays.inventory(cluster).read_text())
+    del groups["workers"]["hosts"]["w2"]
+    output = preflight(cluster, succeeds=True, inventory=write_json(cluster.folder / "four.json", groups)).output
+    assert len(output.splitlines()) <= 46, output
+    *_earlier, gap, _report, verdict, expiry, _status = output.partition("PLAY RECAP")[0].strip().splitlines()
+    assert gap == "Not checked in full: encryption, on m1, m2, m3"
+    assert verdict == "Healthy as far as checked. 4 hosts: 0 errors, 0 warnings, 1 unchecked"
+    assert re.match(r"Next expiry: \d{4}-\d\d-\d\d \(in \d+ days\), /", expiry)
+
+
 @pytest.mark.long
 @pytest.mark.parametrize("code", CANNOT_CONNECT)
 def test_a_node_that_cannot_connect_is_caught_before_it_joins(cluster, code):

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from ...module_utils import _commands
 from .report import Row, cluster_of
 
-_OTHER_COMMAND = re.compile(r"(?:(?<=[Rr]un: )|(?<=: )(?=kubectl |kubeadm |oc )).+")
+_OTHER_COMMAND = re.compile(r"(?:(?<=[Rr]un: )|(?<=: )(?=kubectl |kubeadm |oc |\S*etcdctl )).+")
 """Finds a command of another program, which follows a colon and comes last in its fix."""
 
 

@@ -57,7 +57,8 @@ def test_the_only_node_moves_and_an_upgrade_keeps_its_address(cluster):
     m1.reboot()
     cluster["w1"].run("ip", "route", "replace", "10.244.11.0/24", "via", m1.address)
     output = preflight(cluster, succeeds=False).output
-    paste(output.partition("address_changed")[2].splitlines()[1]).finish()
+    following = output.partition("address_changed")[2].splitlines()
+    paste(next(line for line in following if "ansible-playbook" in line)).finish()
     cluster.fetch_admin_kubeconfig()
     assert workloads.nodes_that_run_pods(cluster) == ["m1", "w1"]
     assert old not in cluster.etcdctl(m1, "member", "list")

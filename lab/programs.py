@@ -170,10 +170,10 @@ def install_debian_packages(packages: dict[str, str]) -> None:
 
 def install(*, with_pods: bool) -> None:
     install_debian_packages(DEBIAN_PACKAGES | (FOR_PODS if with_pods else {}))
-    promtool()
+    prometheus()
     age()
     if with_pods:
-        for program in (openssh, etcd, coredns, prometheus, vault):
+        for program in (openssh, etcd, coredns, vault):
             program()
     for version in {KUBERNETES, PREVIOUS}:
         kubernetes(version)

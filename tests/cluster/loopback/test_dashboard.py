@@ -14,6 +14,7 @@ from urllib.parse import urlencode
 from urllib.request import ProxyHandler, build_opener
 
 import pytest
+from ansible_collections.kubetrust.pki.plugins.module_utils._model.snapshot import LastBackup
 from ansible_collections.kubetrust.pki.plugins.plugin_utils._clusters import Cluster
 from ansible_collections.kubetrust.pki.plugins.plugin_utils._reports import prometheus, report
 
@@ -37,7 +38,9 @@ def metrics_of_three_clusters(folder):
         site = Trees(folder / str(number), ("m1",), network=number)
         ageing.redate(site.path("m1", CLIENT), [site.proxy_ca], (-200, days_left))
         snapshot = Simulation(site).cluster()
-        clusters.append(Cluster(name, replace(snapshot, hosts={f"host{number}": snapshot.hosts["m1"]})))
+        last_backup = LastBackup("id", time.time() - 2 * AGE_OF_REPORT) if name == "sound" else None
+        host = replace(snapshot.hosts["m1"], last_backup=last_backup)
+        clusters.append(Cluster(name, replace(snapshot, hosts={f"host{number}": host})))
     return prometheus.render(report.conclude(clusters, now=time.time() - AGE_OF_REPORT, ignore=["not_checked"]))
 
 
@@ -95,6 +98,8 @@ PANELS = [
     ("Days to the next expiry", ALL, (), [(20,)]),
     ("Days to the next expiry", "sound", (), [(100,)]),
     ("Age of the oldest report", ALL, (), [(pytest.approx(AGE_OF_REPORT, abs=300),)]),
+    ("Age of the oldest backup", ALL, (), [(pytest.approx(2 * AGE_OF_REPORT, abs=300),)]),
+    ("Age of the oldest backup", "broken", (), []),
     (
         "Findings",
         ALL,

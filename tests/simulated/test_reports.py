@@ -83,7 +83,8 @@ def test_promtool_accepts_the_metrics_and_the_sample_alerts_fire(broken, tmp_pat
         for name, _space, value in samples
     ]
     firing = [
-        {"labels": f'{{alertname="{name}"}}', "value": 1} for name in ("KubetrustError", "KubetrustCertificateEnding")
+        {"labels": f'{{alertname="{name}"}}', "value": 1}
+        for name in ("KubetrustError", "KubetrustCertificateEnding", "KubetrustBackupOld")
     ]
     checks = [{"expr": "count by (alertname) (ALERTS)", "eval_time": "30m", "exp_samples": firing}]
     test = {

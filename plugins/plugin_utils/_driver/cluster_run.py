@@ -106,6 +106,9 @@ class ClusterRun:
         return self.goal.reading_round(self.state)
 
     def _make_plan(self, say: Say) -> None:
+        if isinstance(self.goal, RestoreCluster) and not self.state.failures:
+            for line in self.goal.preface(self.state):
+                say(line)
         self.plan, foreseen_state = plan.make(self.goal, self.state, say, in_full=self.check_mode)
         self.progress.ahead = self.plan.outlines
         if self.check_mode:

@@ -71,6 +71,10 @@ class RestoreCluster(NamedTuple):
         placement.require_the_hosts()
         return placement.checking_round()
 
+    def preface(self, state: State) -> Iterator[str]:
+        """Yields what the operator must hear before the plan."""
+        return _Stages(self, state).notices()
+
     def next_round(self, state: State) -> Round | None:
         stages = _Stages(self, state)
         if state.failures:
@@ -145,7 +149,7 @@ class _Stages:
             message = "A restore of etcd's data was begun, and has not reached every member."
             raise problem(Code.ARCHIVE_UNFIT, "etcd", message, "To finish it, add -e cert_restore_etcd=true.")
 
-    def _notices(self) -> Iterator[str]:
+    def notices(self) -> Iterator[str]:
         taken = rfc3339(self._contents.taken)
         yield f"The archive is whole. It was made at {taken}, of {listed(node.name for node in self._contents.nodes)}."
         if self._replaces_data:
@@ -156,7 +160,7 @@ class _Stages:
         if self._replaces_data and self.placement.absent_nodes:
             absent = listed(node.name for node in self.placement.absent_nodes)
             yield f"These nodes of the archive are not in the play, and will be no members of etcd: {absent}."
-        yield "Then the repair renews what has expired, and starts the control plane. Its steps are not in this plan."
+        yield "After the plan's steps, a repair renews what has expired and starts what is down."
 
     def _part_for(self, name: str) -> tuple[str, ...]:
         """Returns the names of the archive's members that the host needs."""
@@ -193,8 +197,7 @@ class _Stages:
             return None
         self.placement.require_fitness()
         self._require_one_set_of_data()
-        planned = round_of((name, self._receiving_step(name)) for name in self.placement.hosts if self._part_for(name))
-        return planned._replace(notices=tuple(self._notices())) if planned else None
+        return round_of((name, self._receiving_step(name)) for name in self.placement.hosts if self._part_for(name))
 
     def _stop_control_plane(self) -> Round | None:
         if not self._replaces_data:

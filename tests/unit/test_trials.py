@@ -191,6 +191,15 @@ def test_a_proxy_is_blamed_even_if_every_api_server_has_it_and_once_for_the_apis
     assert found(tried(change)) == [(name, "kubelet_unreachable", "error") for name in MASTERS]
 
 
+def test_a_kubelet_that_denies_the_right_leads_to_the_binding_and_not_to_the_cas(tried):
+    def change(name, trials):
+        calls = [call._replace(failure="Forbidden (user=x)", is_about_trust=True) for call in trials.nodes.kubelets]
+        return trials._replace(nodes=trials.nodes._replace(kubelets=tuple(calls)))
+
+    (fix,) = {row["fix"] for row in report.conclude([Cluster("", tried(change))], now=NOW)["findings"]}
+    assert fix.endswith("cert_repair_actions=bindings")
+
+
 def test_a_refused_token_goes_to_the_odd_one_and_stops_a_rotation(tried, site):
     def change(name, trials):
         odd = site.addresses["m2"]

@@ -50,6 +50,11 @@ class KubeletTrial(NamedTuple):
     proxy: str = ""
     """The proxy that the API server's environment chooses for this address."""
 
+    @property
+    def is_forbidden(self) -> bool:
+        """Whether the kubelet knows the API server's certificate, and denies its user the right."""
+        return self.is_about_trust and "Forbidden" in self.failure
+
 
 class NodeTrials(NamedTuple):
     control_plane: tuple[NodeFacts, ...]

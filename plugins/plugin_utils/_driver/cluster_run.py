@@ -31,7 +31,7 @@ _NEED_NO_LOOK = (
 )  # fmt: skip
 """The next round does not depend on seeing the effect of these steps."""
 _SEEN_BY_OTHERS = (
-    steps.Write, steps.Confirm, steps.Restore, steps.Publish, steps.MoveMember, steps.Rewrite,
+    steps.Write, steps.Confirm, steps.Restore, steps.Publish, steps.MoveMember, steps.Rewrite, steps.Bind,
     control_plane_steps.RemoveMember, control_plane_steps.Join,
 )  # fmt: skip
 """On a host of the control plane, these steps can change what the other hosts see."""

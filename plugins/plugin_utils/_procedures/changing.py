@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
-from ...module_utils._model.components import API_SERVER, COMPONENTS, CONTROLLERS, KUBELET, Loading, Role
+from ...module_utils._model.components import API_SERVER, COMPONENTS, CONTROLLERS, ETCDS, KUBELET, Loading, Role
 from ...module_utils._model.records import WRITING
 from ...module_utils._model.snapshot import HostSnapshot
 from ...module_utils._model.steps import (
@@ -28,7 +28,7 @@ from ...module_utils._model.steps import (
     Write,
 )
 from ...module_utils._x509.issuing import public_key_of
-from . import delivery, issuer, signing, turns
+from . import delivery, gates, issuer, signing, turns
 from .state import Round, State, round_of
 
 _AnyEdit = TypeVar("_AnyEdit", bound=Edit)
@@ -212,15 +212,30 @@ def _has_taken_since_last_write(state: State, name: str, kind: type) -> bool:
     return False
 
 
+def _restarted_since_last_write(state: State, name: str) -> set[str]:
+    restarted: set[str] = set()
+    for step in reversed(state.taken.get(name, ())):
+        if isinstance(step, (Write, Restore)):
+            break
+        if isinstance(step, Restart):
+            restarted.update(step.components)
+    return restarted
+
+
 def _not_yet_restarted(state: State, name: str) -> tuple[str, ...]:
+    """Where only etcd can show that the API server may restart, and etcd does not answer, that restarts first."""
     records = state.host_records[name]
-    if not state.restarts or not records.unfinished or _has_taken_since_last_write(state, name, Restart):
+    if not state.restarts or not records.unfinished:
         return ()
+    restarted = _restarted_since_last_write(state, name)
     due = []
     for component in records.unfinished.restart:
         service = state.cluster.hosts[name].service(component)
-        if not service or (service.started or 0) <= records.written_at:
+        if component not in restarted and (not service or (service.started or 0) <= records.written_at):
             due.append(component)
+    members = [component for component in due if component in ETCDS]
+    if members and API_SERVER in due and gates.needs_etcd_before_a_restart(state, name):
+        return tuple(members)
     return tuple(due)
 
 

@@ -176,6 +176,12 @@ def _has_proven_twin(state: State, name: str) -> bool:
     return False
 
 
+def needs_etcd_before_a_restart(state: State, name: str) -> bool:
+    """Whether the API server would load other encryption keys, and nothing shows yet that they decrypt etcd's data."""
+    host = state.cluster.hosts[name]
+    return host.stored is None and _has_unloaded_encryption_file(host) and not _has_proven_twin(state, name)
+
+
 def _data_at_risk_by_restart(state: State, planned: Round) -> Finding | None:
     for name in _hosts_restarting(planned, API_SERVER):
         host = state.cluster.hosts[name]
@@ -184,7 +190,7 @@ def _data_at_risk_by_restart(state: State, planned: Round) -> Finding | None:
         if state.is_predicted and state.is_down:
             # An expired client certificate hides etcd from a plan. The gate asks again once that is renewed.
             continue
-        if host.stored is None and _has_unloaded_encryption_file(host) and not _has_proven_twin(state, name):
+        if needs_etcd_before_a_restart(state, name):
             cause = "This file has changed since the API server started, so that was not restarted"
             return _needed_keys_unknown(name, host, cause)
     return None

@@ -47,6 +47,11 @@ def _api_server_finding(evidence: Evidence, server: str, calls: list[KubeletTria
         fix = (
             f"In {settings}, add {addresses} to NO_PROXY. Better still, add the ranges of all nodes, pods and Services."
         )
+    elif calls[0].is_forbidden:
+        fix = (
+            "A kubelet remembers a refusal for 30 s, so check again first. If that user still lacks the role "
+            f"system:kubelet-api-admin, run: {_commands.repair('bindings')}"
+        )
     elif calls[0].is_about_trust:
         fix = (
             f"In {settings}, check that --kubelet-certificate-authority holds the CA of the kubelets' serving "

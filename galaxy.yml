@@ -1,7 +1,7 @@
 ---
 namespace: kubetrust
 name: pki
-version: 1.4.0
+version: 2.0.0
 readme: README.md
 authors: [kubetrust.pki maintainers]
 description: Approves a Kubernetes or OpenShift cluster's nodes, checks and repairs its certificates and kubeconfigs, and rotates its CAs.
@@ -15,8 +15,15 @@ build_ignore:
   - Makefile
   - bench
   - build
+  - changelogs/.plugin-cache.yaml
   - kubetrust-report
   - lab
   - pyproject.toml
-  - requirements-dev.txt
-  - tests
+  - requirements-*.txt
+  # Of tests, config.yml stays: ansible-test needs it in the package.
+  - tests/cluster
+  - tests/conftest.py
+  - tests/output
+  - tests/simulated
+  - tests/support
+  - tests/unit

@@ -8,8 +8,8 @@ dependencies:
   ansible_runner: {package_pip: ansible-runner}
   system: [openssh-clients]
   galaxy:
-    collections: [{name: collections/kubetrust-pki-1.4.0.tar.gz, type: file}]
+    collections: [{name: collections/kubetrust-pki-2.0.0.tar.gz, type: file}]
 additional_build_files:
-  - {src: kubetrust-pki-1.4.0.tar.gz, dest: collections}
+  - {src: kubetrust-pki-2.0.0.tar.gz, dest: collections}
 additional_build_steps:
   prepend_galaxy: [COPY _build/collections /build/collections]

@@ -13,6 +13,16 @@ attributes:
     description: A second run with the same options changes nothing.
 """
 
+    REQUIREMENTS = r"""
+options: {}
+requirements:
+  - Python >= 3.9
+  - cryptography >= 3.4.8
+  - PyYAML >= 5.4
+  - oauthlib >= 3.1 (only to refresh an OIDC id-token)
+  - PySocks (only for a SOCKS5 proxy)
+"""
+
     READ_ONLY = r"""
 options: {}
 attributes:

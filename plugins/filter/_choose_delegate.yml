@@ -2,5 +2,6 @@
 DOCUMENTATION:
   name: _choose_delegate
   short_description: Private to the roles
+  version_added: 1.0.0
   author: kubetrust.pki maintainers (@kubetrust)
   description: This filter may change in any release.

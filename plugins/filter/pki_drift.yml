@@ -27,7 +27,7 @@ DOCUMENTATION:
       elements: str
 
 EXAMPLES: |
-  - name: Compare the hosts, each of which has registered cluster_pki_info as pki
+  - name: Compare the hosts, each of which has registered kubetrust.pki.cluster_pki_info as pki
     ansible.builtin.debug:
       msg: "{{ dict(ansible_play_hosts | zip(ansible_play_hosts | map('extract', hostvars, 'pki'))) | kubetrust.pki.pki_drift }}"
 

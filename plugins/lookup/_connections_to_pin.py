@@ -8,6 +8,7 @@ from __future__ import annotations
 DOCUMENTATION = r"""
 name: _connections_to_pin
 short_description: Private to the collection's roles
+version_added: 2.0.0
 description:
   - Returns each host that a role may delegate to, with each connection variable that depends on C(inventory_hostname).
   - In a delegated task, that name is the one of the host that delegates.

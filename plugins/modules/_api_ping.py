@@ -6,12 +6,14 @@ from __future__ import annotations
 
 DOCUMENTATION = r"""
 module: _api_ping
-short_description: Private to the csr_approve role
-description: Fails unless csr_approve_wait could reach the API from this host.
+short_description: Private to the role kubetrust.pki.csr_approve
+version_added: 1.0.0
+description: Fails unless M(kubetrust.pki.csr_approve_wait) could reach the API from this host.
 author: kubetrust.pki maintainers (@kubetrust)
 extends_documentation_fragment:
   - kubetrust.pki.common.connection
   - kubetrust.pki.common.request_timeout
+  - kubetrust.pki.common.requirements
 """
 
 EXAMPLES = r"""

@@ -6,9 +6,11 @@ from __future__ import annotations
 
 DOCUMENTATION = r"""
 module: _approval
-short_description: Private to the csr_approve role
+short_description: Private to the role kubetrust.pki.csr_approve
+version_added: 1.1.0
 description: Takes the role's steps on the controller, from what the role's tasks have registered.
 author: kubetrust.pki maintainers (@kubetrust)
+requirements: [cryptography >= 3.4.8 on the controller]
 options:
   step: {description: Which step to take., type: str, choices: [gather, conclude], required: true}
 """

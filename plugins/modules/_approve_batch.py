@@ -6,7 +6,8 @@ from __future__ import annotations
 
 DOCUMENTATION = r"""
 module: _approve_batch
-short_description: Private to the csr_approve role
+short_description: Private to the role kubetrust.pki.csr_approve
+version_added: 2.0.0
 description:
   - Runs M(kubetrust.pki.csr_approve_wait) on a delegate, and takes all of that module's options.
   - A delegate that is down gives a result, and does not end the play.
@@ -14,6 +15,7 @@ author: kubetrust.pki maintainers (@kubetrust)
 extends_documentation_fragment:
   - kubetrust.pki.common.connection
   - kubetrust.pki.common.request_timeout
+  - kubetrust.pki.common.requirements
 """
 
 EXAMPLES = r"""

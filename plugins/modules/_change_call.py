@@ -6,9 +6,12 @@ from __future__ import annotations
 
 DOCUMENTATION = r"""
 module: _change_call
-short_description: Private to the cert_repair and cert_rotate roles
+short_description: Private to the roles that change a cluster
+version_added: 2.0.0
 description: Makes one of the driver's calls, on the host that the task is delegated to.
 author: kubetrust.pki maintainers (@kubetrust)
+extends_documentation_fragment:
+  - kubetrust.pki.common.requirements
 options:
   run_id: {description: The run that the call belongs to., type: str, required: true}
   host: {description: The host to call. Empty for an item that only decides or waits., type: str, required: true}

@@ -6,12 +6,15 @@ from __future__ import annotations
 
 DOCUMENTATION = r"""
 module: _change_first_look
-short_description: Private to the cert_repair and cert_rotate roles
+short_description: Private to the roles that change a cluster
+version_added: 2.0.0
 description: Locks and reads a host, and returns what its own variables say.
 author: kubetrust.pki maintainers (@kubetrust)
+extends_documentation_fragment:
+  - kubetrust.pki.common.requirements
 options:
   call: {description: The encoded call., type: str, required: true}
-  options: {description: The host's other options for the module _pki_host., type: dict, required: true}
+  options: {description: The host's other options for the module M(kubetrust.pki._pki_host)., type: dict, required: true}
   membership: {description: What the host's variables say of its cluster., type: dict, required: true}
 """
 

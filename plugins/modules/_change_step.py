@@ -6,9 +6,11 @@ from __future__ import annotations
 
 DOCUMENTATION = r"""
 module: _change_step
-short_description: Private to the cert_repair and cert_rotate roles
+short_description: Private to the roles that change a cluster
+version_added: 2.0.0
 description: Takes a step that needs no host. It reads what the roles' tasks registered.
 author: kubetrust.pki maintainers (@kubetrust)
+requirements: [cryptography >= 3.4.8 on the controller]
 options:
   step:
     description: Which step to take.

@@ -6,9 +6,11 @@ from __future__ import annotations
 
 DOCUMENTATION = r"""
 module: _kubelet_info
-short_description: Private to the csr_approve role
+short_description: Private to the role kubetrust.pki.csr_approve
+version_added: 1.0.0
 description: Fills in what the inventory leaves open about this host's node.
 author: kubetrust.pki maintainers (@kubetrust)
+requirements: [Python >= 3.9]
 options:
   node_name: {description: The role's variable of that name., type: str}
   addresses: {description: The role's variable of that name., type: list, elements: str}
@@ -23,7 +25,7 @@ EXAMPLES = r"""
 
 RETURN = r"""
 node:
-  description: An item for csr_approve_wait's nodes.
+  description: An item for O(kubetrust.pki.csr_approve_wait#module:nodes).
   returned: success
   type: dict
 """

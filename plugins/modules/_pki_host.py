@@ -6,15 +6,18 @@ from __future__ import annotations
 
 DOCUMENTATION = r"""
 module: _pki_host
-short_description: Private to the cert_repair and cert_rotate roles
+short_description: Private to the roles that change a cluster
+version_added: 1.1.0
 description: Takes the steps that were planned for this host, and observes it.
 author: kubetrust.pki maintainers (@kubetrust)
+extends_documentation_fragment:
+  - kubetrust.pki.common.requirements
 options:
   call: {description: "What the driver asks, encoded.", type: str, required: true}
-  layout: {description: As in cluster_pki_info., type: str, default: auto}
-  search_paths: {description: As in cluster_pki_info., type: list, elements: path, default: []}
-  service_cidr: {description: As in cluster_pki_info., type: str}
-  cluster_domain: {description: As in cluster_pki_info., type: str}
+  layout: {description: As in M(kubetrust.pki.cluster_pki_info)., type: str, default: auto}
+  search_paths: {description: As in M(kubetrust.pki.cluster_pki_info)., type: list, elements: path, default: []}
+  service_cidr: {description: As in M(kubetrust.pki.cluster_pki_info)., type: str}
+  cluster_domain: {description: As in M(kubetrust.pki.cluster_pki_info)., type: str}
 """
 
 EXAMPLES = r"""

@@ -6,9 +6,11 @@ from __future__ import annotations
 
 DOCUMENTATION = r"""
 module: _preflight
-short_description: Private to the cert_preflight role
+short_description: Private to the role kubetrust.pki.cert_preflight
+version_added: 1.0.0
 description: The role's steps on the controller. It reads the role's variables and what its tasks registered.
 author: kubetrust.pki maintainers (@kubetrust)
+requirements: [cryptography >= 3.4.8 on the controller]
 options:
   step:
     description: Which step to take.

@@ -6,9 +6,12 @@ from __future__ import annotations
 
 DOCUMENTATION = r"""
 module: _read_host
-short_description: Private to the cert_preflight role
-description: Runs cluster_pki_info with the same options, and adds the host's membership and the offset of its clock.
+short_description: Private to the role kubetrust.pki.cert_preflight
+version_added: 2.0.0
+description: Runs M(kubetrust.pki.cluster_pki_info) with the same options, and adds the host's membership and the offset of its clock.
 author: kubetrust.pki maintainers (@kubetrust)
+extends_documentation_fragment:
+  - kubetrust.pki.common.requirements
 """
 
 EXAMPLES = r"""

@@ -6,13 +6,16 @@ from __future__ import annotations
 
 DOCUMENTATION = r"""
 module: _try_connections
-short_description: Private to the cert_preflight role
+short_description: Private to the role kubetrust.pki.cert_preflight
+version_added: 2.0.0
 description: Does the work of up to three of the collection's modules in one run, since each start of a module costs a second.
 author: kubetrust.pki maintainers (@kubetrust)
+extends_documentation_fragment:
+  - kubetrust.pki.common.requirements
 options:
-  kubeconfigs: {description: The options of kubeconfig_verify., type: dict}
-  handshakes: {description: The options of cert_san_verify., type: dict}
-  objects: {description: The options of cluster_objects_verify., type: dict}
+  kubeconfigs: {description: The options of M(kubetrust.pki.kubeconfig_verify)., type: dict}
+  handshakes: {description: The options of M(kubetrust.pki.cert_san_verify)., type: dict}
+  objects: {description: The options of M(kubetrust.pki.cluster_objects_verify)., type: dict}
   request_timeout: {description: As in those modules., type: float, default: 10}
 """
 

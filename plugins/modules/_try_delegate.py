@@ -6,12 +6,14 @@ from __future__ import annotations
 
 DOCUMENTATION = r"""
 module: _try_delegate
-short_description: Private to the csr_approve role
-description: Runs _api_ping on a delegate. A delegate that is down gives a result, and does not end the play.
+short_description: Private to the role kubetrust.pki.csr_approve
+version_added: 2.0.0
+description: Runs M(kubetrust.pki._api_ping) on a delegate. A delegate that is down gives a result, and does not end the play.
 author: kubetrust.pki maintainers (@kubetrust)
 extends_documentation_fragment:
   - kubetrust.pki.common.connection
   - kubetrust.pki.common.request_timeout
+  - kubetrust.pki.common.requirements
 options:
   delegate: {description: "The delegate's name, which is returned with the result.", type: str, required: true}
 """

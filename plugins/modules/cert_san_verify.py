@@ -12,7 +12,7 @@ description:
   - Checks a certificate's names, chain, dates, usage and key by the rules of Go, which kubectl and the kubelet follow.
   - The module takes a file, PEM text or a live endpoint, and reports every fault at once. A check that it cannot make does not count as passed.
 author: kubetrust.pki maintainers (@kubetrust)
-requirements: [cryptography >= 3.4.8]
+requirements: [Python >= 3.9, cryptography >= 3.4.8, PySocks (only for a SOCKS5 proxy)]
 extends_documentation_fragment:
   - kubetrust.pki.common
   - kubetrust.pki.common.read_only
@@ -49,13 +49,16 @@ options:
   client_cert:
     description: A client certificate that O(endpoint) must accept, such as an etcd peer's. It is sent only to a server whose own certificate has passed.
     type: path
+    version_added: 1.1.0
   client_key:
     description: The key of O(client_cert), if that is in another file.
     type: path
+    version_added: 1.1.0
   certificates:
     description: Several checks in one task. Each item holds any of the other options, and inherits the rest from the task.
     type: list
     elements: dict
+    version_added: 1.1.0
   usage:
     description: The extended key usage that the certificate must allow.
     type: str
@@ -119,6 +122,7 @@ certificates:
     certificate: {description: As RV(certificate)., type: dict}
     missing_names: {description: As RV(missing_names)., type: list, elements: str}
     findings: {description: As RV(findings)., type: list, elements: dict}
+  version_added: 1.1.0
 missing_names:
   description: The names that the certificate does not cover.
   returned: when the certificate could be read

@@ -16,12 +16,12 @@ description:
   - The module fails if a finding is an error. A check for which it lacks the rights is reported as V(unchecked).
   - No private key or token leaves the module.
 author: kubetrust.pki maintainers (@kubetrust)
-requirements: [cryptography >= 3.4.8, PyYAML]
 extends_documentation_fragment:
   - kubetrust.pki.common
   - kubetrust.pki.common.read_only
   - kubetrust.pki.common.connection
   - kubetrust.pki.common.request_timeout
+  - kubetrust.pki.common.requirements
 options:
   warn_days:
     description: Warn of a certificate that expires within this many days, and is in the last tenth of its life.

@@ -14,11 +14,11 @@ description:
   - The module only reports, and does not fail on findings. Only public data leaves the host.
   - Give the results of several hosts to P(kubetrust.pki.pki_drift#filter) to compare them.
 author: kubetrust.pki maintainers (@kubetrust)
-requirements: [cryptography >= 3.4.8, PyYAML]
 extends_documentation_fragment:
   - kubetrust.pki.common
   - kubetrust.pki.common.read_only
   - kubetrust.pki.common.request_timeout
+  - kubetrust.pki.common.requirements
 options:
   layout:
     description: The Kubernetes distribution, which decides where the files are looked for.
@@ -86,9 +86,10 @@ options:
       full: Everything but RV(table).
       table: RV(table) and RV(findings), for a person to read.
       snapshot: >-
-        RV(snapshot), with nothing judged. The cert_preflight role uses it, and judges all hosts together.
+        RV(snapshot), with nothing judged. The role C(kubetrust.pki.cert_preflight) uses it, and judges all hosts together.
         On a control-plane node, the jobs of C(docs/jobs.md) are tried too.
     default: full
+    version_added: 1.1.0
 """
 
 EXAMPLES = r"""
@@ -116,6 +117,7 @@ table:
   returned: when O(output=table)
   type: list
   elements: str
+  version_added: 1.1.0
 certificates:
   description: Each certificate.
   returned: when O(output=full)
@@ -175,6 +177,7 @@ snapshot:
     - Results that are not listed here are private too.
   returned: unless O(output=table)
   type: str
+  version_added: 1.1.0
 findings:
   description: What is wrong or was not checked.
   returned: always

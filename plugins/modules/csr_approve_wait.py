@@ -13,11 +13,11 @@ description:
     It approves only the newest fit request of each kind, and never denies or deletes.
   - A node is done when its Node is Ready, its kubelet is alive, its requests are issued and its kubelet serves TLS, all at once.
 author: kubetrust.pki maintainers (@kubetrust)
-requirements: [cryptography >= 3.4.8, PyYAML, oauthlib (only to refresh an OIDC id-token)]
 extends_documentation_fragment:
   - kubetrust.pki.common
   - kubetrust.pki.common.connection
   - kubetrust.pki.common.request_timeout
+  - kubetrust.pki.common.requirements
 attributes:
   check_mode:
     support: full
@@ -43,6 +43,7 @@ options:
       - In place of O(nodes), the registered Nodes that match this label selector, or every one for V(*).
       - Only their own requests are approved, never a bootstrap.
     type: str
+    version_added: 1.1.0
   reserved_addresses:
     description:
       - Names, IPs and CIDRs that no serving certificate may hold, such as a floating API address.
@@ -108,6 +109,7 @@ options:
       - V(new) starts the wait in a background process, and the path of that process's socket follows the wait further.
         Either way, the module returns after O(progress_interval) if the wait has not ended.
     type: str
+    version_added: 2.0.0
 """
 
 EXAMPLES = r"""

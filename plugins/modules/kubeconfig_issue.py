@@ -15,11 +15,12 @@ description:
   - The certificate gives the person a name, but no rights. Bind roles to that user or its groups.
   - The module refuses every name that starts with C(system:), and the names in kubeadm's own certificates.
 author: kubetrust.pki maintainers (@kubetrust)
-requirements: [cryptography >= 3.4.8, PyYAML, Kubernetes >= 1.22]
+requirements: [Kubernetes >= 1.22]
 extends_documentation_fragment:
   - kubetrust.pki.common
   - kubetrust.pki.common.connection
   - kubetrust.pki.common.request_timeout
+  - kubetrust.pki.common.requirements
 attributes:
   check_mode:
     support: full
@@ -85,7 +86,7 @@ backup_file:
   description:
     - A copy of the former file. It is made when that file seems to be this cluster's but nothing proves it, as after the server's address
       has changed, or after a whole rotation that the file missed.
-  version_added: 1.4.0
+  version_added: 2.0.0
   returned: when a copy was made
   type: str
 findings:

@@ -14,10 +14,10 @@ description:
   - The module proves that the new file works before it writes it. A failed proof leaves the old file as it was.
   - The write is atomic, under kubectl's lock and through links, and keeps owner, mode, comments, unknown fields and file references.
 author: kubetrust.pki maintainers (@kubetrust)
-requirements: [cryptography >= 3.4.8, PyYAML, oauthlib (only to refresh an OIDC id-token)]
 extends_documentation_fragment:
   - kubetrust.pki.common
   - kubetrust.pki.common.request_timeout
+  - kubetrust.pki.common.requirements
 attributes:
   check_mode:
     support: full
@@ -34,6 +34,7 @@ options:
     description: Several kubeconfigs in one task. Each item holds any of the other options, and inherits the rest from the task.
     type: list
     elements: dict
+    version_added: 1.1.0
   server:
     description:
       - The URL to use. Give the shared endpoint to unpin a worker.
@@ -116,6 +117,7 @@ kubeconfigs:
     context: {description: As RV(context)., type: str}
     identity: {description: As RV(identity)., type: dict}
     backup_file: {description: As RV(backup_file)., type: str}
+  version_added: 1.1.0
 backup_file:
   description: The backup's path.
   returned: when O(backup) is set and the file was rewritten

@@ -15,11 +15,11 @@ description:
   - An OIDC id-token that has expired is refreshed, and the new tokens are stored in the kubeconfig, as kubectl does.
     Check mode does neither, and reports C(not_checked).
 author: kubetrust.pki maintainers (@kubetrust)
-requirements: [cryptography >= 3.4.8, PyYAML, oauthlib (only to refresh an OIDC id-token)]
 extends_documentation_fragment:
   - kubetrust.pki.common
   - kubetrust.pki.common.read_only
   - kubetrust.pki.common.request_timeout
+  - kubetrust.pki.common.requirements
 options:
   path:
     description: The kubeconfig. Give this or O(paths).
@@ -30,12 +30,15 @@ options:
       - O(endpoint) and O(backends) are tried with the first file that has no fault.
     type: list
     elements: path
+    version_added: 1.1.0
   endpoint:
     description: The shared API URL, to try as well. O(backends) are then asked for its name.
     type: str
+    version_added: 1.1.0
   ca_cert:
     description: A CA, as a path or PEM text. If none of O(paths) is sound, O(endpoint) and O(backends) are checked against it, with no credentials.
     type: str
+    version_added: 1.1.0
   proxy_environment:
     description: Whose E(HTTPS_PROXY) and E(NO_PROXY) apply.
     type: str
@@ -43,6 +46,7 @@ options:
       task: Use this task's variables.
       component: Use the variables of the component that uses the file, such as the kubelet. An administrator's file takes the task's.
     default: task
+    version_added: 1.1.0
   context:
     description: The context to check in place of the current one.
     type: str
@@ -107,6 +111,7 @@ attempts:
         fingerprint: {description: The certificate's SHA-256 fingerprint., type: str}
         issuer: {description: The certificate's issuer., type: str}
     findings: {description: As RV(findings)., type: list, elements: dict}
+  version_added: 1.1.0
 findings:
   description: What is wrong or was not checked.
   returned: always

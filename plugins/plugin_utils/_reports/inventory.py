@@ -18,7 +18,7 @@ from ...module_utils._model.components import Role
 from ...module_utils._model.snapshot import HostSnapshot
 from .._clusters import Cluster
 
-VERSION = "1.4.0"
+VERSION = "2.0.0"
 TABLES = {
     "access": ("host", "who", "groups", "kind", "place", "until"),
     "keys": ("host", "path", "use", "mode", "readers"),

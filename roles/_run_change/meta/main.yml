@@ -1,6 +1,6 @@
 ---
 galaxy_info:
   author: kubetrust.pki maintainers
-  description: Private to the cert_repair and cert_rotate roles
+  description: Private to the roles that change a cluster
   license: GPL-3.0-or-later
   min_ansible_version: "2.16"

@@ -2,6 +2,7 @@
 argument_specs:
   main:
     short_description: Check the whole cluster's trust and say what to fix
+    version_added: 1.0.0
     description:
       - Include it on any hosts, before or after they join, in a play with the linear strategy. It changes no host.
       - It reads every control-plane host, under C(serial) and C(--limit) too. One that it cannot read is an error.
@@ -49,6 +50,7 @@ argument_specs:
         type: list
         elements: str
         default: []
+        version_added: 1.3.0
       cert_preflight_kubeconfigs:
         description: See O(kubetrust.pki.cluster_pki_info#module:kubeconfigs).
         type: list
@@ -67,6 +69,7 @@ argument_specs:
         description: Whether also to judge keys, lifetimes and ways in, and to add an inventory to the report. See C(docs/audit.md).
         type: bool
         default: false
+        version_added: 1.3.0
       cert_preflight_request_timeout:
         description: Seconds allowed for one request.
         type: float

@@ -2,6 +2,7 @@
 argument_specs:
   main:
     short_description: Repair what the preflight finds
+    version_added: 1.0.0
     description:
       - Include it on the hosts to repair, with C(become), in a play with the linear strategy. Check mode prints the plan.
       - It takes only the actions named, only where the preflight finds that fault, and one control-plane node at a time unless the cluster is down.
@@ -43,40 +44,48 @@ argument_specs:
         type: list
         elements: str
         default: []
+        version_added: 1.3.0
       cert_repair_rename:
         description: Hosts whose kubelet V(kubelets) may give a certificate for a new node name. Without this, a renamed host is left as it is.
         type: list
         elements: str
         default: []
+        version_added: 2.0.0
       cert_repair_reissue:
         description:
           - The objects, and the files on workers, whose client certificates V(renew) and V(copies) may sign again.
           - See O(kubetrust.pki.cert_rotate#role:main:cert_rotate_reissue), whose value is also the default.
         type: list
         elements: str
+        version_added: 2.0.0
       cert_repair_serial:
         description:
           - The waves in which working workers are restarted, as counts or percentages like a play's C(serial). The last size repeats.
           - A wave that fails stops the next. Workers that are down already go together.
         type: raw
         default: [1, 25%]
+        version_added: 1.3.0
       cert_repair_keep_backups:
         description: How many backups V(prune_backups) leaves on each host.
         type: int
         default: 3
+        version_added: 1.3.0
       cert_repair_forget_encryption_keys:
         description:
           - Lets V(prune_backups) also delete former encryption keys. Snapshots of etcd from their time can then no longer be read.
           - It never deletes a key that etcd, an API server's file or an unfinished rotation needs.
         type: bool
         default: false
+        version_added: 2.0.0
       cert_repair_undo:
         description: A backup's name, or V(last), to put back in place of any action. It is refused if that would break a link.
         type: str
         default: ""
+        version_added: 1.1.0
       cert_repair_restart:
         description: Whether to restart components. By default V(false), and V(true) in the playbook C(kubetrust.pki.repair).
         type: bool
+        version_added: 1.1.0
       cert_repair_endpoint:
         description: See O(kubetrust.pki.cert_preflight#role:main:cert_preflight_endpoint).
         type: str

@@ -2,6 +2,7 @@
 argument_specs:
   main:
     short_description: Replace a cluster's CAs, service-account key and encryption key with no downtime
+    version_added: 1.1.0
     description:
       - Include it on every host of a kubeadm or kubespray cluster, with C(become), in a play with the linear strategy and no C(serial).
         Check mode prints the plan.
@@ -52,6 +53,7 @@ argument_specs:
           - An object that a controller, Helm or a GitOps tool manages is never changed. Without this, each copy blocks V(retire).
         type: bool
         default: false
+        version_added: 1.3.0
       cert_rotate_reissue:
         description:
           - The objects, and the files on workers, whose client certificates the rotation may sign again. Any other blocks V(retire).
@@ -63,25 +65,30 @@ argument_specs:
         type: list
         elements: str
         default: []
+        version_added: 2.0.0
       cert_rotate_ignore:
         description: Blockers that you accept losing, by their subjects. A subject is a path, C(Kind/namespace/name) or C(Kind/name).
         type: list
         elements: str
         default: []
+        version_added: 1.3.0
       cert_rotate_jwks_published:
         description:
           - Says that the new service-account key has been published.
           - Where C(--service-account-issuer) is not the API server itself, the rotation stops after V(trust) until this is set.
         type: bool
         default: false
+        version_added: 1.3.0
       cert_rotate_encryption_provider:
         description: Of the new encryption key, V(secretbox), V(aescbc) or V(aesgcm). By default the present one, or else V(secretbox).
         type: str
         default: ""
+        version_added: 1.3.0
       cert_rotate_serial:
         description: See O(kubetrust.pki.cert_repair#role:main:cert_repair_serial). Each phase begins with the first wave.
         type: raw
         default: [1, 25%]
+        version_added: 1.3.0
       cert_rotate_absent:
         description:
           - Workers to leave behind if they are down or not in the play. They hold no phase up.
@@ -89,6 +96,7 @@ argument_specs:
         type: list
         elements: str
         default: []
+        version_added: 1.3.0
       cert_rotate_endpoint:
         description: See O(kubetrust.pki.cert_preflight#role:main:cert_preflight_endpoint).
         type: str

@@ -2,6 +2,7 @@
 argument_specs:
   main:
     short_description: Remove and add control-plane nodes
+    version_added: 2.0.0
     description:
       - Include it on the hosts of a kubeadm or kubespray cluster, with C(become), in a play with the linear strategy and no C(serial).
         Check mode prints the plan.

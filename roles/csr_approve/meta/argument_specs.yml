@@ -2,6 +2,7 @@
 argument_specs:
   main:
     short_description: Approve a batch of nodes' CSRs and wait until each is truly Ready
+    version_added: 1.0.0
     description:
       - Include it on the nodes, after their kubelets are started, in a play with the linear strategy.
       - It calls M(kubetrust.pki.csr_approve_wait) once for the batch, and sets C(csr_approve_result) to the result.

@@ -2,6 +2,7 @@
 argument_specs:
   main:
     short_description: Install what the modules need, from the distribution's packages
+    version_added: 1.1.0
     description:
       - Installs Python if there is none, and C(cryptography) and PyYAML for the host's interpreter, on the Debian, Red Hat and SUSE families.
       - Include it with C(become). It leaves a host that has them alone, and fails one whose interpreter still cannot import them.

@@ -3,6 +3,8 @@ PYTHON ?= $(shell /usr/bin/python3 -c 'import ensurepip, tomllib; print("/usr/bi
 JOBS ?= 3
 BIN := $(CURDIR)/.venv/bin
 READY := .venv/.ready
+IMPORTER := $(CURDIR)/build/importer
+ACTIONLINT := 1.7.12
 LAB := $(BIN)/python -m lab
 WITHOUT_LAB := sanity simulated lint unit
 # The longest first, so that none is left running alone.
@@ -17,9 +19,10 @@ unexport PYTHONDONTWRITEBYTECODE
 export PATH := $(BIN):$(PATH)
 export ANSIBLE_COLLECTIONS_PATH := $(CURDIR)/build/collections
 
-.PHONY: test test-all docs demo bench matrix kubespray $(WITHOUT_LAB) $(WITHOUT_PODS) $(WITH_PODS) repair storage $(LONG_WITH_PODS)
+.PHONY: test test-all docs package demo bench matrix kubespray $(WITHOUT_LAB) $(WITHOUT_PODS) $(WITH_PODS) repair storage $(LONG_WITH_PODS)
 
 test: export PICK := not long
+test-all: WITHOUT_LAB += package
 test-all: WITHOUT_PODS := repair storage $(WITHOUT_PODS)
 test-all: WITH_PODS += $(LONG_WITH_PODS)
 
@@ -34,7 +37,7 @@ test test-all: $(READY)
 	[ -z "$$in_turn" ] || $(EACH) $$in_turn || status=1; \
 	wait $$rest || status=1; exit $$status
 
-$(READY): requirements.txt requirements-dev.txt
+$(READY): requirements.txt requirements-test.txt requirements-dev.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --no-compile -r requirements-dev.txt
 	touch $@
@@ -55,9 +58,13 @@ lint: $(READY)
 	mypy -p ansible_collections.kubetrust.pki.plugins -p lab -p bench
 	PYTHONPATH=build/collections lint-imports --no-cache
 	ansible-lint roles playbooks docs/examples galaxy.yml meta </dev/null
+	antsibull-changelog lint-changelog-yaml --strict changelogs/changelog.yaml
+	antsibull-changelog generate --output build/CHANGELOG.rst
+	@diff CHANGELOG.rst build/CHANGELOG.rst || { echo "CHANGELOG.rst is stale: run make docs."; exit 1; }
 
 docs: $(READY)
 	PYTHONPATH=build/collections python -m lab.findings_page
+	antsibull-changelog generate
 
 # On what users get: the built package, installed outside the checkout.
 sanity: $(READY)
@@ -71,6 +78,19 @@ sanity: $(READY)
 	cd "$$scratch/ansible_collections/kubetrust/pki"; \
 	antsibull-docs lint-collection-docs --plugin-docs --validate-collection-refs=self . </dev/null; \
 	XDG_CONFIG_HOME=$${XDG_CONFIG_HOME:-$$HOME/.config} HOME=$(CURDIR)/build/home ansible-test sanity --local --python $$(python -c 'import sys; print("%d.%d" % sys.version_info[:2])') </dev/null
+
+$(IMPORTER)/.ready: requirements-package.txt
+	$(PYTHON) -m venv $(IMPORTER)
+	$(IMPORTER)/bin/pip install --quiet --no-compile -r $<
+	touch $@
+
+# What GitHub and Galaxy would say. py-rattler's threads can crash an orderly exit of Python.
+package: $(READY) $(IMPORTER)/.ready
+	python -c "import os, subprocess; from lab import programs; \
+	os._exit(subprocess.call(programs.conda_prefix('actionlint-$(ACTIONLINT)', 'actionlint==$(ACTIONLINT)') / 'actionlint'))"
+	set -e; scratch=$$(mktemp -d); trap 'rm -rf "$$scratch"' EXIT; unset ANSIBLE_COLLECTIONS_PATH; \
+	ansible-galaxy collection build --output-path "$$scratch" </dev/null; \
+	cd "$$scratch"; GALAXY_IMPORTER_LOG_LEVEL_MAIN=WARNING PATH="$(IMPORTER)/bin:$$PATH" python -m galaxy_importer.main *.tar.gz </dev/null
 
 demo: $(READY)
 	@if $(LAB) install; then $(LAB) run python -m lab.demo; else python -m lab.demo --without-lab && [ -z "$$CI" ]; fi

@@ -6,8 +6,8 @@ releases:
     release_date: "2026-12-31" # Not released yet. The format needs a date, so set the true one when you tag.
     changes:
       release_summary: >-
-        This release adds and removes control-plane nodes, brings back lost files, and tries what a cluster must be able to do. It signs and deletes
-        less on its own authority, so read the breaking changes first. Each says what to do when you upgrade.
+        This release backs a cluster up and restores it, adds and removes control-plane nodes, brings back lost files, and tries what a cluster must
+        be able to do. It signs and deletes less on its own authority, so read the breaking changes first. Each says what to do when you upgrade.
       breaking_changes:
         - >-
           A client certificate on a worker or in the API is signed again only if you name it, unless it is the node's own, for the API or for
@@ -49,6 +49,9 @@ releases:
           ``kubeconfig_issue`` refuses a ``path`` that holds another cluster's credentials under the same names, or any credential but a certificate.
           It has the new result ``backup_file``. If it refuses your file, give the person's kubeconfig a ``path`` of its own.
       major_changes:
+        - >-
+          New: the roles ``cert_backup`` and ``cert_restore``, with the playbooks ``backup`` and ``restore``, and the codes ``archive_damaged`` and
+          ``archive_unfit``. ``host_requirements`` also installs ``age``.
         - >-
           New: the role and playbook ``control_plane``, which removes and adds control-plane nodes, and the code ``not_ready_to_join``.
         - >-
@@ -92,6 +95,15 @@ releases:
         - >-
           The package has its changelog in ``changelogs/changelog.yaml``. Each module's documentation lists all that it requires, and each role's says
           when a variable was added.
+        - >-
+          New: the repair's action ``stale_pods``, which restarts the workloads whose pods may have started with a former CA.
+        - >-
+          New: the metric ``kubetrust_last_backup_seconds``, a host's ``last_backup`` in ``report.json``, and a Grafana dashboard.
+        - >-
+          The preflight ends in a verdict and the next expiry, and prints fewer lines. Faults with one cure give its command once. Unchecked items
+          are named, and their findings have the new key ``check``. A rotation's blockers are printed one on each line.
+        - >-
+          The HTML report opens with the verdict, the next expiry, a row for each cluster and what to do. It sets commands as code, and prints whole.
       security_fixes:
         - >-
           A kubelet gets a node's name and group, whatever its old certificate had. New: the code ``host_renamed``.
@@ -123,12 +135,26 @@ releases:
           halves of a webhook's pair, or neither.
         - >-
           OIDC providers that take the client's secret only once work.
+        - >-
+          Hosts that have the same fault with different fixes are each shown their own fix.
     objects:
       role:
+        - name: cert_backup
+          description: Write one encrypted archive of etcd and of the control plane's keys.
+          namespace: null
+        - name: cert_restore
+          description: Bring a control plane back from an archive of cert_backup.
+          namespace: null
         - name: control_plane
           description: Remove and add control-plane nodes.
           namespace: null
       playbook:
+        - name: backup
+          description: Back up each cluster.
+          namespace: null
+        - name: restore
+          description: Restore a cluster from its archive.
+          namespace: null
         - name: control_plane
           description: Remove and add control-plane nodes.
           namespace: null

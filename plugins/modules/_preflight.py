@@ -15,7 +15,7 @@ options:
   step:
     description: Which step to take.
     type: str
-    choices: [control_plane_ahead, expect_route, control_plane_outside, survey, conclude]
+    choices: [control_plane_ahead, expect_route, control_plane_outside, survey, conclude, print_summary]
     required: true
   membership: {description: What the first host's variables say of its cluster., type: dict}
   is_live: {description: Whether the first host is to make connections., type: bool}

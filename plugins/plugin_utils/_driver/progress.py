@@ -27,9 +27,12 @@ class Progress:
     """The planned steps that are still to come."""
     last_wait: str = ""
     """The text of the wait that is going on."""
+    is_past_the_plan: bool = False
 
     @property
     def position(self) -> str:
+        if self.is_past_the_plan:
+            return f"{self.done} (after the plan)"
         return f"{self.done} of {self.done + len(self.ahead)}"
 
     def _line(self, text: str, now: float) -> str:
@@ -46,6 +49,9 @@ class Progress:
         """Returns a remark if the round changes the total, as a step that the plan lacks does."""
         old_total = self.done + len(self.ahead)
         self.done += 1
+        if not self.ahead:
+            self.is_past_the_plan = True
+            return ""
         outline = outline_of(planned)
         if outline in self.ahead:
             self.ahead = self.ahead[self.ahead.index(outline) + 1 :]

@@ -160,8 +160,12 @@ def test_installed_outside_the_checkout_it_joins_a_node(cluster, tmp_path, sourc
     shutil.rmtree(copy)
     shipped = {path.name for path in (tmp_path / "installed/ansible_collections/kubetrust/pki").iterdir()}
     assert shipped == {
-        "CHANGELOG.md",
+        "CHANGELOG.rst",
+        "CONTRIBUTING.md",
         "COPYING",
+        "SECURITY.md",
+        "changelogs",
+        "tests",
         "FILES.json",
         "MANIFEST.json",
         "README.md",

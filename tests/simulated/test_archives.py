@@ -253,6 +253,13 @@ def test_newer_authorities_stay_and_the_snapshots_key_only_reads(tmp_path, monke
     assert cluster.site.ca.pem.encode() not in b"".join(cluster.site.files().values())
 
 
+def test_a_second_restore_of_one_archive_gets_higher_revisions(single):
+    for began in (time.time(), time.time() + 5):
+        assert single.run(single.restore_goal(etcd=True)._replace(began=began), joins_rounds=True) == {}
+    first, second = (int(flags["--bump-revision"]) for flags in single.tool_calls)
+    assert second >= first + 5 * 10**6 and single.data_of("m1").startswith("[")
+
+
 def test_a_retired_ca_does_not_come_back_when_its_successor_is_lost(single):
     single.replace("cluster")
     shutil.rmtree(single.site.path("m1", HOME))

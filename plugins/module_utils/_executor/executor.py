@@ -211,6 +211,8 @@ class Executor:
     def on_cluster(self, step: steps.ClusterStep) -> object:
         if isinstance(step, steps.TakeCensus):
             return workloads.census(self.api(), step)
+        if isinstance(step, steps.RestartWorkloads):
+            return stale_pods.restart(self.api(), step, self._timeout)
         if isinstance(step, steps.Publish):
             publishing.publish(self.api(), step, self._timeout)
         elif isinstance(step, steps.MoveMember):
@@ -219,8 +221,6 @@ class Executor:
             self._update_copy(step)
         elif isinstance(step, steps.RestartReaders):
             self.findings += copies.restart_readers(self.api(), step, self._timeout)
-        elif isinstance(step, steps.RestartWorkloads):
-            self.findings += stale_pods.restart(self.api(), step, self._timeout)
         elif isinstance(step, steps.Rewrite):
             self.findings += rewriting.rewrite(self.api(), self._read_host(), step)
         elif isinstance(step, steps.Evict):

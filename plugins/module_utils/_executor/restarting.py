@@ -91,6 +91,9 @@ class Restarter:
     def _run_as_in_manifests(self, pods: Sequence[Service]) -> bool:
         return all(has_new_process(pod, self._since) and not differing_flags(pod, self._since) for pod in pods)
 
+    def kill(self, services: Sequence[Service]) -> None:
+        _signal_old_processes(services, self._since, signal.SIGKILL)
+
     def stop(self, services: Sequence[Service]) -> None:
         _signal_old_processes(services, self._since, signal.SIGTERM)
         grace_seconds = _EXIT_SECONDS

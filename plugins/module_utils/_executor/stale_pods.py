@@ -7,15 +7,16 @@ from functools import partial
 
 from .. import _commands
 from .._codes import Code
-from .._findings import Finding, Problem, problem
+from .._findings import Finding, Problem, error, listed, problem
 from .._io.api import Api
 from .._model import kinds
 from .._model.snapshot import Chain
 from .._model.steps import RestartWorkloads
 from .._x509 import certificates
 from . import workloads
-from .copies import as_warning
 from .waiting import wait_until
+
+_MOST_FAILURES_IN_A_ROW = 3
 
 
 def _publishes_any(api: Api, subject: str, authorities: Chain) -> bool:
@@ -35,11 +36,20 @@ def _restart(api: Api, workload: str, authorities: Chain, timeout: float) -> lis
     return workloads.restart(api, workload, timeout)
 
 
-def restart(api: Api, step: RestartWorkloads, timeout: float) -> list[Finding]:
+def restart(api: Api, step: RestartWorkloads, timeout: float) -> tuple[Finding, ...]:
+    """When restarts keep failing, no pod can start. The other workloads then keep the pods that they have."""
     findings: list[Finding] = []
-    for workload in step.workloads:
+    failures_in_a_row = 0
+    for position, workload in enumerate(step.workloads):
+        if failures_in_a_row == _MOST_FAILURES_IN_A_ROW:
+            message = "These workloads were not restarted, since the restarts before them have failed."
+            fix = "Find out why new pods do not start."
+            return (*findings, error(Code.STALE_POD, listed(step.workloads[position:]), message, fix))
         try:
             findings += _restart(api, workload, step.authorities, timeout)
+            failures_in_a_row = 0
         except Problem as failure:
-            findings.append(as_warning(failure, workload, "The workload was not restarted."))
-    return findings
+            message = f"This workload's pods may hold a former CA, and were not replaced. {failure.finding.message}"
+            findings.append(error(Code.STALE_POD, workload, message, failure.finding.fix))
+            failures_in_a_row += 1
+    return tuple(findings)

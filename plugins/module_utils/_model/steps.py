@@ -519,8 +519,12 @@ class RestartReaders:
 
 @dataclass(frozen=True)
 class RestartWorkloads:
-    """Restarts each workload in turn, once the kube-root-ca.crt of its namespace holds one of these CAs."""
+    """Restarts each workload in turn, once the kube-root-ca.crt of its namespace holds one of these CAs.
 
+    It returns its findings, so that a workload that fails keeps the run from none of its other work.
+    """
+
+    label: str
     workloads: tuple[str, ...]
     authorities: Chain
 
@@ -587,7 +591,7 @@ Step = Union[
 ]  # fmt: skip
 LABELLED = (
     MakeKey, Sign, MakeSuccessor, MakeTokenKey, MakeEncryptionKey, Seal, SealFile, TakeCensus, MakeRequest, AskIssuer,
-    ListNodes, CheckNewcomer, SealSharedFiles, ReceiveSharedFiles, *archive_steps.WITH_OUTPUT,
+    ListNodes, CheckNewcomer, SealSharedFiles, ReceiveSharedFiles, RestartWorkloads, *archive_steps.WITH_OUTPUT,
 )  # fmt: skip
 ONLY_READ = (TakeCensus, ListNodes, CheckNewcomer, archive_steps.CheckFitness)
 """The steps that write nothing at all. They are taken in check mode too, and before the plan is made."""

@@ -7,12 +7,15 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ...module_utils._findings import listed
-from ...module_utils._model.steps import ONLY_READ, Restart, RestartReaders, Write
+from ...module_utils._model.archive_steps import PutBackFiles, StopControlPlane
+from ...module_utils._model.control_plane_steps import Dismantle, StopServing
+from ...module_utils._model.steps import ONLY_READ, Restart, RestartReaders, RestartWorkloads, Write
 from .._procedures import changing, gates, planning, prediction, repetition, wording
 from .._procedures.planning import Procedure
 from .._procedures.state import Round, State
 
 Say = Callable[[str], None]
+_STOP_COMPONENTS = (StopServing, Dismantle, StopControlPlane, PutBackFiles, RestartWorkloads)
 
 
 class Outline(NamedTuple):
@@ -58,6 +61,8 @@ class _Draft:
     outlines: list[Outline] = field(default_factory=list)
     restarts_by_phase: dict[str, dict[str, set[str]]] = field(default_factory=dict)
     notices: list[str] = field(default_factory=list)
+    stops_components: bool = False
+    """Whether a step stops a component, or leads to a restart that the plan cannot show."""
 
     def add(self, state: State, planned: Round) -> None:
         self.notices += [gates.warning(state, planned), *planned.notices]
@@ -72,6 +77,7 @@ class _Draft:
             if isinstance(steps[0], Write):
                 self.written.add(host)
             for step in steps:
+                self.stops_components |= isinstance(step, _STOP_COMPONENTS)
                 if isinstance(step, RestartReaders):
                     for _subject, workloads in step.workloads:
                         restarts.setdefault("their nodes", set()).update(workloads)
@@ -81,7 +87,9 @@ class _Draft:
             count = len(self.outlines)
             yield f"The plan has {count} {'step' if count == 1 else 'steps'}."
             with_restarts = {phase: restarts for phase, restarts in self.restarts_by_phase.items() if restarts}
-            for phase, restarts in (with_restarts or {"": {}}).items():
+            if not with_restarts and not self.stops_components:
+                with_restarts = {"": {}}
+            for phase, restarts in with_restarts.items():
                 subject = f"The phase {phase}" if phase else "The plan"
                 yield f"{subject} {_restarts_in_words(restarts)}."
         yield from dict.fromkeys(filter(None, self.notices))

@@ -21,7 +21,7 @@ from .state import Round, State
 _CHANGE_NO_FILE = (
     steps.Restart, steps.Publish, steps.MoveMember, steps.UpdateCopy, steps.RestartReaders, steps.Evict,
     steps.DeleteUploadedKeys, steps.PruneBackups, steps.Approve, steps.Release, steps.Rewrite, steps.ForgetKeys, steps.Bind,
-    steps.RestartWorkloads, *control_plane_steps.CHANGES, *archive_steps.WITHOUT_OUTPUT,
+    *control_plane_steps.CHANGES, *archive_steps.WITHOUT_OUTPUT,
 )  # fmt: skip
 
 

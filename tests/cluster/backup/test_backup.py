@@ -134,7 +134,8 @@ def test_a_snapshot_from_before_a_rotation_of_all_five_authorities(cluster, addo
 
     output = restore(cluster, archive, cert_restore_etcd=True).finish(succeeds=False).output
     assert {name: m1.path(f"{PKI}/{name}").read_text() for name in newer} == newer
-    assert PROMETHEUS in output and "cert_restore_etcd" not in output.partition("is not complete")[2]
+    assert PROMETHEUS in output and "Secret/addons/token" in output and "stale_pod]" not in output
+    assert "cert_restore_etcd" not in output.partition("is not complete")[2]
     assert_works(cluster, addons, stored, but_for=(*ON_THE_HOST, "prometheus", "token"))
     cluster.kubectl("create", "secret", "generic", "afterwards")
     assert set(keys_in_etcd(cluster)) > old_keys and list(m1.path("/var/lib/etcd").glob("member.before-*/snap/db"))

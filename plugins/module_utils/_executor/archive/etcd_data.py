@@ -70,12 +70,16 @@ def make(tree: Tree, member: NewMember, token: str, revision_bump: int) -> None:
 
 
 def stop_control_plane(tree: Tree, host: HostSnapshot, timeout: float) -> None:
-    """The kubelet goes first, or it would start the others again. An API server must stop while its etcd still runs."""
+    """The kubelet goes first, or it would start the others again.
+
+    An API server is killed, since at an orderly stop it takes itself out of the Service `kubernetes`. The snapshot's
+    kube-proxy then replaces the present one, and in nftables mode it may never fill the emptied rule again.
+    """
     if units.read(tree, KUBELET):
         machine.stop_unit(KUBELET)
     restarter = Restarter(host, time.time(), timeout)
     pods = [service for service in host.services if service.manifest and not service.is_foreign]
-    restarter.stop([pod for pod in pods if pod.component not in ETCDS])
+    restarter.kill([pod for pod in pods if pod.component not in ETCDS])
     members = [service for service in host.services if service.component in ETCDS]
     for member in members:
         if member.unit:

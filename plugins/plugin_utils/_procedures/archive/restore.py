@@ -38,8 +38,7 @@ AFTER_A_SNAPSHOT = (Action.COPIES, Action.STALE_PODS)
 """The actions that bring a snapshot's objects and pods in line with the hosts' authorities."""
 _NODES, _NODES_WORK_SINCE = "the restored Nodes", "when the Nodes worked again"
 _REVISIONS_A_SECOND = 1_000_000
-"""No etcd writes this fast, so the restored revision is above all that any client has seen, also after an earlier restore."""
-_LEAST_AGE_SECONDS = 1000
+_USUAL_BUMP = 10**9
 _SETTLE_BY_THEMSELVES = (
     Code.APISERVICE_UNAVAILABLE,
     Code.KUBELET_UNREACHABLE,
@@ -50,6 +49,15 @@ _SETTLE_BY_THEMSELVES = (
 _SETTLING_SECONDS = 90
 _BEFORE_THE_FIRST_CHANGE = (CheckFitness, OpenInbox, Sweep, Restore)
 """The last two clear up after a killed repair."""
+
+
+def _revision_bump(contents: Contents, now: float) -> int:
+    """Brings the revision up to the time in microseconds. No etcd writes that fast, so no client has seen it before.
+
+    A fixed bump would give a second restore the revisions of the first, and the kubelets' watches would hang.
+    """
+    bump = int(now) * _REVISIONS_A_SECOND - min(snapshot.revision for snapshot in contents.snapshots)
+    return bump if bump > 0 else _USUAL_BUMP  # The controller's clock has gone back.
 
 
 class RestoreCluster(NamedTuple):
@@ -177,7 +185,6 @@ class _Stages:
         label = f"{name}: inbox"
         if label not in self._state.outputs:
             return OpenInbox(label)
-        age_seconds = max(_LEAST_AGE_SECONDS, int(goal.began - self._contents.taken))
         return ReceivePart(
             archive=goal.file,
             identity=goal.identity,
@@ -186,7 +193,7 @@ class _Stages:
             names=self._part_for(name),
             new_members=self.placement.new_members_on(name) if self._replaces_data else (),
             token=goal.run_name,
-            revision_bump=age_seconds * _REVISIONS_A_SECOND,
+            revision_bump=_revision_bump(self._contents, goal.began),
         )
 
     def _hosts_yet_to(self, kind: type) -> list[str]:

@@ -13,7 +13,7 @@ from ....module_utils._model.holders import PodLog
 from ....module_utils._model.steps import Edit, Reissue, SetBundle, target_of
 from .. import copies, encryption_keys, policy
 from ..state import Ending, State
-from . import files, kubeconfigs, kubelets, names, renew, serving_certificates
+from . import files, kubeconfigs, kubelets, names, renew, serving_certificates, stale_pods
 from .actions import Action
 from .host import HostRepair
 
@@ -177,5 +177,7 @@ class Conclusion:
             self._findings[host.name] += _findings_left_on(host)
         self._add_what_the_preflight_finds()
         self._add_what_needed_the_api()
+        for finding in stale_pods.findings_of_restarts(self._state):
+            self._add(WHOLE_CLUSTER, finding)
         by_host = {name: tuple(dict.fromkeys(findings)) for name, findings in self._findings.items()}
         return Ending(by_host, (*self._notes(), *serving_certificates.notes(self._state, hosts)))

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
+from ....module_utils._findings import Finding
 from ....module_utils._model.steps import RestartWorkloads
 from .. import copies
 from ..state import Round, State
@@ -13,6 +16,11 @@ def _urgency(workload: str) -> tuple[bool, bool, str]:
     return kind != "DaemonSet", namespace != "kube-system", workload
 
 
+def findings_of_restarts(state: State) -> Iterator[Finding]:
+    for step in state.all_taken(RestartWorkloads):
+        yield from state.outputs.get(step.label) or ()
+
+
 def next_round(state: State, administrator: str) -> Round | None:
     """A Job's pod and a pod with no controller are left alone, and the repair's ending names those that fail."""
     restarted = {workload for step in state.all_taken(RestartWorkloads) for workload in step.workloads}
@@ -21,5 +29,6 @@ def next_round(state: State, administrator: str) -> Round | None:
     cluster_ca = host.ca_file(host.authorities.get("cluster"))
     if not workloads or not cluster_ca:
         return None
-    step = RestartWorkloads(tuple(sorted(workloads, key=_urgency)), cluster_ca.certificates)
+    label = f"restarts after the first {len(restarted)} workloads"
+    step = RestartWorkloads(label, tuple(sorted(workloads, key=_urgency)), cluster_ca.certificates)
     return Round({administrator: (step,)})

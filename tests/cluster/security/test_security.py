@@ -1,20 +1,19 @@
 """What a security team asks for, on a cluster with pods. The tests build on each other."""
 
-import os
 import re
 import shutil
-import subprocess
 
 import pytest
 import yaml
 
-from lab import PROJECT, faults, pki, plays
+from lab import faults, pki
 from lab.addons import Addons
 from lab.api import Api
 from lab.pods import workloads
 from lab.pods.host import LOGIN, LOGIN_ID
 from lab.site import ENDPOINT, PKI
 from tests.support.helpers import preflight
+from tests.support.pages import commands_of, in_a_shell
 from tests.support.repairing import paste, repair
 
 EVERYTHING = "cluster,front_proxy,etcd,service_account,encryption"
@@ -25,29 +24,6 @@ POLICY = {"kubetrust_key_type": "ecdsa-p256", "kubetrust_leaf_days": 90}
 @pytest.fixture(scope="session")
 def cluster(pods_cluster):
     return pods_cluster
-
-
-def commands_of(page, cluster):
-    """Each block of commands on the page, with only its placeholders filled in."""
-    text = (PROJECT / page).read_text()
-    placeholders = {
-        "-i inventory": f"-i {plays.inventory(cluster)}",
-        "NODE": "m1",
-        "PERSON": LOGIN,
-        "=AUTHORITIES": f"={EVERYTHING}",
-    }
-    for placeholder, value in placeholders.items():
-        text = text.replace(placeholder, value)
-    return re.findall(r"```sh\n(.*?)```", text, re.DOTALL)
-
-
-def in_a_shell(script, cluster, *, succeeds=True):
-    done = subprocess.run(
-        ["bash", "-ec", script], env=os.environ | plays.environment(), cwd=cluster.folder,
-        stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=1500, check=False,
-    )  # fmt: skip
-    assert (done.returncode == 0) == succeeds, done.stdout + done.stderr
-    return done.stdout
 
 
 def key_and_days(host, name):
@@ -86,7 +62,8 @@ def test_the_page_on_a_leak_ends_with_nothing_left_over(cluster):
     cluster.api.call("POST", SECRETS, {"metadata": {"name": "cache"}, "data": data})
     m1.path("/etc/kubernetes/super-admin.conf").unlink()  # as after the first control-plane node was replaced
 
-    tokens, binding, plan, rotation, *afterwards = commands_of("docs/leaked.md", cluster)
+    blocks = commands_of("docs/leaked.md", cluster, NODE="m1", PERSON=LOGIN, AUTHORITIES=EVERYTHING)
+    tokens, binding, plan, rotation, *afterwards = blocks
     planned = in_a_shell(tokens + binding + plan, cluster)
     assert "  Secret/default/cache: the user support in system:masters, from CN=kubernetes" in planned
     (entries,) = re.findall(r"-e cert_rotate_reissue=(\S+)", planned)

@@ -6,6 +6,7 @@ from lab import ageing, faults, pki
 from lab.pods import workloads
 from lab.site import PKI
 from tests.support.helpers import accepts, preflight, secrets_in, token_from
+from tests.support.pages import commands_of, in_a_shell
 from tests.support.repairing import assert_recovered, expire_everything_and_reboot, repair
 
 HOME, KUBELET_PKI = "/etc/kubernetes", "/var/lib/kubelet/pki"
@@ -50,10 +51,17 @@ def test_each_action_with_no_client_refused(cluster, addons):
 
 def test_every_leaf_has_expired_and_the_hosts_were_rebooted(cluster, addons):
     config_map = expire_everything_and_reboot(cluster)
-    assert "on all its hosts at once" in repair(cluster, "all").output
+    plan, renewal, fetch, check = commands_of("docs/expired.md", cluster, NODE="m1")
+    assert "The plan has" in in_a_shell(plan, cluster)
+    assert "on all its hosts at once" in in_a_shell(renewal, cluster)
+    in_a_shell(fetch, cluster)
+    fetched = cluster.folder / "renewed.conf"
+    assert fetched.read_text() == cluster["m1"].path(f"{HOME}/admin.conf").read_text()
+    assert fetched.stat().st_mode & 0o777 == 0o600
     assert_recovered(cluster, config_map, ["m1", "m2", "m3", "w1"])
     addons["job"].restart()  # the reboot ended it
     addons.wait_until_working()
+    assert "0 errors, 0 warnings" in in_a_shell(check, cluster)
     assert preflight(cluster, succeeds=True).report["findings"] == []
     before, again = faults.files_of(cluster), repair(cluster, "all")
     assert faults.files_of(cluster) == before and not any(again.count(host.name, "changed") for host in cluster.joined)

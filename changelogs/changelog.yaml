@@ -104,6 +104,8 @@ releases:
           are named, and their findings have the new key ``check``. A rotation's blockers are printed one on each line.
         - >-
           The HTML report opens with the verdict, the next expiry, a row for each cluster and what to do. It sets commands as code, and prints whole.
+        - >-
+          The manual has a glossary, a page that leads from an error message to its command, and a fix for each finding code.
       security_fixes:
         - >-
           A kubelet gets a node's name and group, whatever its old certificate had. New: the code ``host_renamed``.

@@ -6,15 +6,18 @@ import tarfile
 import time
 
 import pytest
+from ansible_collections.kubetrust.pki.plugins.module_utils._executor.archive import awaiting
 from ansible_collections.kubetrust.pki.plugins.module_utils._findings import Problem
 from ansible_collections.kubetrust.pki.plugins.module_utils._model import archive_steps, codec
 from ansible_collections.kubetrust.pki.plugins.plugin_utils._driver import archive_file
 
 from lab import ageing
 from lab.archives import Identity, edit_contents
+from lab.simulation import failure
 from lab.trees import HOME, KUBELET_PKI, PKI
 from tests.support.archiving import DATA, Archived, set_image
-from tests.support.simulation import EVERYTHING, Killed
+from tests.support.operating import repair_goal
+from tests.support.simulation import EVERYTHING, Killed, expire_everything
 
 MASTERS = ("m1", "m2", "m3")
 
@@ -76,6 +79,13 @@ def test_only_this_clusters_oldest_archives_go_and_none_after_a_backup_with_a_ga
         (cluster.archives / name).touch()
     cluster.away = {"m3"}
     assert cluster.back_up(keep=1)["m1"] == {"unreachable"} and len(list(cluster.archives.iterdir())) == 5
+    cluster.newest.unlink()
+    cluster.away = set()
+    (cluster.site.folder / "m3").rename(cluster.folder / "aside")
+    cluster.site.put("m3", "/etc/hostname", "m3")
+    assert cluster.back_up(keep=1)["m1"] == {"no_layout"} and len(list(cluster.archives.iterdir())) == 5
+    shutil.rmtree(cluster.site.folder / "m3")
+    (cluster.folder / "aside").rename(cluster.site.folder / "m3")
     cluster.newest.unlink()
     cluster.away = {"w1"}
     assert cluster.back_up(keep=2) == {}
@@ -193,6 +203,8 @@ def test_missing_files_come_back_and_no_other_changes(single):
     modes = {path: path.stat().st_mode for path in site.path("m1", PKI).rglob("*")}
     shutil.rmtree(site.path("m1", PKI))
     site.path("m1", f"{HOME}/admin.conf").write_bytes(b"")
+    site.path("m1", f"{HOME}/manifests/kube-scheduler.yaml").write_bytes(b"")
+    site.path("m1", f"{KUBELET_PKI}/../config.yaml").write_bytes(b"")
     site.path("m1", f"{KUBELET_PKI}/kubelet-client-current.pem").unlink()
     assert single.restore() == {} and single.found() == set(), single.block
     changed = [name for name, content in before.items() if site.files().get(name) != content]
@@ -205,10 +217,61 @@ def test_missing_files_come_back_and_no_other_changes(single):
     assert single.restore() == {} and not single.last_run.state.has_changed_anything
 
 
-def test_half_a_renewed_leaf_is_reissued_and_not_matched_with_the_archives_half(single):
+def test_half_a_leaf_comes_back_only_if_the_other_half_is_still_the_archives(single):
+    unchanged = single.site.path("m1", f"{PKI}/front-proxy-client.key")
+    key = unchanged.read_bytes()
+    unchanged.unlink()
     single.site.save("m1", f"{PKI}/apiserver.crt", single.site.serving("m1"))
     single.site.path("m1", f"{PKI}/apiserver.key").unlink()
-    assert single.restore() == {} and single.found() == set(), single.block
+    assert single.restore() == {} and single.found() == set() and unchanged.read_bytes() == key, single.block
+
+
+def test_older_manifests_do_not_start_on_data_that_was_upgraded(single):
+    shutil.rmtree(single.site.path("m1", HOME))
+    single.kubelet_version = "1.35.0"
+    assert "a later version than the archive's 1.34.3" in refusal(single)
+
+
+def _until(kind):
+    def kill(_host, steps):
+        if isinstance(steps[0], kind):
+            raise Killed
+
+    return kill
+
+
+def test_a_member_that_has_lost_the_restored_data_gets_it_again(single):
+    with pytest.raises(Killed):
+        single.restore(etcd=True, after_step=_until(archive_steps.ReplaceData))
+    shutil.rmtree(single.site.path("m1", DATA))
+    assert single.restore(etcd=True) == {} and len(single.tool_calls) == 2
+
+
+def test_a_repair_starts_no_member_of_a_half_restored_etcd(cluster):
+    with pytest.raises(Killed):
+        cluster.restore(etcd=True, after_step=_until(archive_steps.ReplaceData))
+    expire_everything(cluster.site)
+    assert cluster.run(repair_goal("all"))["m1"] == {"etcd_unhealthy"} and cluster.restarts == []
+
+
+def test_the_others_start_again_if_one_node_cannot_be_stopped(cluster):
+    def lose_m3(host, steps):
+        if host == "m2" and isinstance(steps[0], archive_steps.StopControlPlane):
+            cluster.away = {"m3"}
+
+    assert cluster.restore(etcd=True, after_step=lose_m3)["m3"] == {"unreachable"}
+    assert all(
+        "kube-apiserver" in cluster.running[host] and cluster.data_of(host) == "the old data" for host in MASTERS
+    )
+
+
+def test_a_restore_that_fails_once_the_api_works_leads_on_to_a_repair(single, monkeypatch):
+    def not_ready(*_arguments):
+        raise Problem(failure())
+
+    monkeypatch.setattr(awaiting, "await_nodes", not_ready)
+    assert single.restore(etcd=True) and "kubetrust.pki.repair" in single.block[-1]
+    assert single.last_run.state.host_records["m1"].restoring.has_ended
 
 
 def test_all_three_come_back_on_new_disks_with_the_leaves_that_have_expired_renewed(cluster):

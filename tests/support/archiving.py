@@ -61,6 +61,7 @@ class Archived(Simulation):
             set_image(site, host, "kube-apiserver", "v1.34.3")
         super().__init__(site)
         self.skips_waits, self.folder, self.cluster_id, self.tool_calls = True, folder, cluster_id, []
+        self.kubelet_version = "1.34.3"
         self.identity, self.archives = Identity(folder / "identity"), folder / "archives"
         monkeypatch.setenv("PATH", f"{os.environ['PATH']}:{programs.age()}")
         monkeypatch.setattr(writing, "Store", lambda *_settings: self._store())
@@ -72,6 +73,7 @@ class Archived(Simulation):
             etcd_data, "stop_control_plane", lambda tree, *_: self.running[Path(tree.root).name].clear()
         )
         monkeypatch.setattr(fitness, "path_of_program", lambda name: name)
+        monkeypatch.setattr(fitness, "_kubelet_version", lambda: self.kubelet_version)
         monkeypatch.setattr(fitness.etcd_members, "has_listener", lambda _url: self.out_of_reach_only)
         monkeypatch.setattr(awaiting, "await_nodes", lambda *_arguments: time.time())
         monkeypatch.setattr(simulation._Executor, "api", lambda _executor: None)

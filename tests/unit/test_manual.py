@@ -13,7 +13,7 @@ from lab import PROJECT
 from tests.support.pages import commands_of
 
 PAGES = [PROJECT / "README.md", *sorted((PROJECT / "docs").glob("*.md"))]
-OTHER_PAGES = [PROJECT / "CHANGELOG.md", *sorted((PROJECT / "roles").glob("*/README.md"))]
+OTHER_PAGES = [PROJECT / "CONTRIBUTING.md", *sorted((PROJECT / "roles").glob("*/README.md"))]
 SHARED_VARIABLES = {"kubetrust_break_lock", "kubetrust_issuer", "kubetrust_key_type", "kubetrust_leaf_days"}
 """The roles read these, but no role's argument specification has them."""
 REFERRAL = re.compile(r"\bas (?:for|above|below|the (?:message|finding) says)\b|\bthe same fix\b", re.IGNORECASE)

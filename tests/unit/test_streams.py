@@ -1,6 +1,7 @@
-"""What carries an archive: etcd's snapshot stream, and a large file that appears whole or not at all."""
+"""What carries an archive: its list of contents, etcd's snapshot stream, and a file that appears whole or not at all."""
 
 import hashlib
+import json
 import os
 import signal
 import subprocess
@@ -10,8 +11,9 @@ import pytest
 from ansible_collections.kubetrust.pki.plugins.module_utils._findings import Problem
 from ansible_collections.kubetrust.pki.plugins.module_utils._io import large_files
 from ansible_collections.kubetrust.pki.plugins.module_utils._io.etcd_snapshot import SnapshotReader
+from ansible_collections.kubetrust.pki.plugins.module_utils._model import archive
 
-from lab import plays
+from lab import PROJECT, plays
 from tests.support.archiving import gateway_lines
 
 DATABASE = bytes(range(256)) * 20
@@ -65,3 +67,13 @@ def test_a_kill_leaves_no_partial_file(tmp_path):
     env = os.environ | {"PYTHONPATH": str(plays.COLLECTIONS)}
     ended = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=env, check=False)
     assert ended.returncode == -signal.SIGKILL and list(tmp_path.iterdir()) == []
+
+
+def test_a_stored_list_of_contents_of_version_1_opens_whole():
+    stored = (PROJECT / "tests/support/stored/contents.json").read_bytes()
+    contents, digests = archive.load(stored, "the archive")
+    assert json.loads(archive.dump(contents, digests)) == json.loads(stored)
+    assert (
+        set(contents.member_names()) == set(digests)
+        and contents.nodes[0].members["etcd"].data_folder == "/var/lib/etcd"
+    )

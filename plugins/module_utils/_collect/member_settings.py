@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import os
 import posixpath
 import re
+from contextlib import suppress
 
 from .._io.files import Tree
 from .._model.archive import MemberSettings
@@ -33,7 +35,14 @@ def kubernetes_version(tree: Tree) -> str:
     return ""
 
 
-def _settings_of(etcd: Configured) -> MemberSettings:
+def _owner_of(tree: Tree, folder: str) -> tuple[int, int]:
+    with suppress(OSError):
+        status = os.stat(tree.locate(folder))
+        return status.st_uid, status.st_gid
+    return os.getuid(), os.getgid()
+
+
+def _settings_of(tree: Tree, etcd: Configured) -> MemberSettings:
     programs = [word for word in etcd.arguments if word.startswith("/") and word.endswith("/etcd")]
     return MemberSettings(
         name=etcd.flag("name", "default"),
@@ -42,6 +51,7 @@ def _settings_of(etcd: Configured) -> MemberSettings:
         image=etcd.container.image if etcd.container else "",
         program="" if etcd.container else next(iter(programs), _USUAL_PROGRAM),
         has_wal_folder=bool(etcd.flag("wal-dir")),
+        owner=_owner_of(tree, etcd.file("data-dir")),
     )
 
 
@@ -52,5 +62,5 @@ def members(tree: Tree) -> dict[str, MemberSettings]:
     for component in ETCDS:
         etcd = configuration.component(component)
         if etcd and etcd.file("data-dir") and etcd.flag("initial-advertise-peer-urls"):
-            found[component] = _settings_of(etcd)
+            found[component] = _settings_of(tree, etcd)
     return found

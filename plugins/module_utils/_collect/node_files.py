@@ -93,7 +93,8 @@ def with_attributes(tree: Tree, path: str) -> ArchivedFile:
     target = real_path(tree, path)
     link = "" if target == path else target
     is_folder = stat.S_ISDIR(status.st_mode)
-    return ArchivedFile(path, stat.S_IMODE(status.st_mode), status.st_uid, status.st_gid, is_folder, link)
+    size = 0 if is_folder else status.st_size
+    return ArchivedFile(path, stat.S_IMODE(status.st_mode), status.st_uid, status.st_gid, is_folder, size, link)
 
 
 class Dependencies:

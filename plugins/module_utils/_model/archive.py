@@ -48,6 +48,7 @@ class ArchivedFile(NamedTuple):
     user: int
     group: int
     is_folder: bool = False
+    size: int = 0
     link: str = ""
     """If the path is a symbolic link, this is the absolute path that it leads to."""
     partner: str = ""
@@ -67,6 +68,8 @@ class MemberSettings(NamedTuple):
     program: str = ""
     """The path of the program, if the member runs on the host."""
     has_wal_folder: bool = False
+    owner: tuple[int, ...] = (0, 0)
+    """The user and the group of the data folder."""
 
 
 class ArchivedNode(NamedTuple):

@@ -33,7 +33,10 @@ class HostFitness(NamedTuple):
     """The members whose data is gone."""
     kubernetes_version: str = ""
     """The version in the host's own manifests, if it has any."""
+    kubelet_version: str = ""
     answering: tuple[Endpoint, ...] = ()
+    """Those of the other peers that answer."""
+    lack_of_room: Finding | None = None
     obstacles: tuple[Finding, ...] = ()
 
 

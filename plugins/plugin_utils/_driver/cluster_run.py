@@ -27,7 +27,6 @@ _NEED_NO_LOOK = (
     control_plane_steps.SealSharedFiles, control_plane_steps.Drain, control_plane_steps.DeleteNode,
     steps.RestartWorkloads, archive_steps.PackNode, archive_steps.WriteArchive, archive_steps.SaveArchive,
     archive_steps.RecordBackup, archive_steps.OpenInbox, archive_steps.ReceivePart, archive_steps.DiscardNewData,
-    archive_steps.StopControlPlane,
 )  # fmt: skip
 """The next round does not depend on seeing the effect of these steps."""
 _SEEN_BY_OTHERS = (

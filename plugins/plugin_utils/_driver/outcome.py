@@ -67,7 +67,7 @@ class Outcome:
             return None
         if isinstance(goal, ChangeControlPlane) and host not in goal.add and as_node_names(host) & set(goal.remove):
             return None
-        if isinstance(goal, Backup) and self._state.cluster.control_plane:
+        if isinstance(goal, Backup) and not self._run.has_stopped:
             return None  # A backup needs no worker, and its ending names a control-plane node that it lacks.
         return self._state.cluster.unread.get(host)
 

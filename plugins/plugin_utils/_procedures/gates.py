@@ -15,6 +15,7 @@ from ...module_utils._model.components import API_SERVER, ETCDS, KUBELET, Channe
 from ...module_utils._model.snapshot import HostSnapshot
 from ...module_utils._model.steps import Publish, ReplaceAddress, Restart, Step, Write
 from . import prediction
+from .archive import earlier_runs
 from .state import Round, State
 
 _BRING_BACK = "Bring the others back first. If one is gone for good, remove it from etcd and from the inventory."
@@ -223,6 +224,13 @@ def _unfit_to_restart(state: State, planned: Round) -> Finding | None:
     return None
 
 
+def _restart_of_half_restored_etcd(state: State, planned: Round) -> Finding | None:
+    members = state.cluster.etcd_hosts
+    if any(name in members and isinstance(step, (Write, Restart)) for name, step in planned.each_step()):
+        return earlier_runs.half_restored(state, members)
+    return None
+
+
 def _lost_files_of(host: HostSnapshot, component: str) -> list[str]:
     needed = [host.encryption.path] if component == API_SERVER and host.encryption else []
     for use in host.uses:
@@ -257,7 +265,7 @@ def _refusal_of_changes(state: State, planned: Round) -> Finding | None:
 
 def refusal(state: State, planned: Round) -> Finding | None:
     """Returns why the round must not be taken, or None if it may be."""
-    if finding := _unfit_to_restart(state, planned):
+    if finding := _unfit_to_restart(state, planned) or _restart_of_half_restored_etcd(state, planned):
         return finding
     if any(isinstance(step, (Write, Publish)) for _name, step in planned.each_step()):
         return _refusal_of_changes(state, planned)

@@ -16,6 +16,7 @@ from ..._findings import problem
 from ..._io import files, key_files, machine, units
 from ..._io.files import Tree
 from ..._location import RESTORING_RECORD
+from ..._model.archive import MemberSettings
 from ..._model.archive_steps import NewMember, ReplaceData
 from ..._model.components import ETCDS, KUBELET
 from ..._model.snapshot import HostSnapshot
@@ -35,10 +36,19 @@ def discard(tree: Tree, data_folders: Iterable[str]) -> None:
         shutil.rmtree(_workspace(tree, data_folder), ignore_errors=True)
 
 
-def new_snapshot_path(tree: Tree, data_folder: str) -> str:
+def size_of_workspace(tree: Tree, data_folder: str) -> int:
+    """Returns how much a killed run has left there."""
+    walked = os.walk(_workspace(tree, data_folder))
+    return sum(os.path.getsize(f"{parent}/{name}") for parent, _folders, names in walked for name in names)
+
+
+def new_snapshot_path(tree: Tree, member: MemberSettings) -> str:
     """Makes an empty workspace that only root can enter, and returns the snapshot's place in it."""
+    data_folder = member.data_folder
     discard(tree, [data_folder])
-    os.makedirs(tree.locate(data_folder), 0o700, exist_ok=True)
+    if not os.path.isdir(tree.locate(data_folder)):
+        os.makedirs(tree.locate(data_folder), 0o700)
+        os.chown(tree.locate(data_folder), *member.owner)
     os.mkdir(_workspace(tree, data_folder), 0o700)
     return f"{_workspace(tree, data_folder)}/snapshot.db"
 

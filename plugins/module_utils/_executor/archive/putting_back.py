@@ -12,7 +12,7 @@ from ..._key_material.encryption_keys import Key
 from ..._model import archive
 from ..._model.archive import ArchivedFile, ArchivedNode
 from ..._model.archive_steps import PutBackFiles
-from ..._model.components import ENCRYPTION
+from ..._model.components import ENCRYPTION, KUBELET
 from ..._model.snapshot import HostSnapshot
 from .. import keyring
 from .fitness import is_missing
@@ -70,16 +70,39 @@ def _put_back_files(tree: Tree, node: ArchivedNode, wanted: list[ArchivedFile], 
             _link(tree, file)
 
 
+def _fits_its_other_half(tree: Tree, node: ArchivedNode, file: ArchivedFile) -> bool:
+    """A leaf that was renewed after the backup has another key. Its lost half is left to the repair."""
+    return tree.read(file.partner) == tree.read(received_path(node.name_of(file.partner)))
+
+
+def _still_wanted(tree: Tree, host: HostSnapshot, node: ArchivedNode, step: PutBackFiles) -> list[ArchivedFile]:
+    """Someone may have brought a file back since the host was checked."""
+    missing = {file.path: file for file in step.files if is_missing(tree, host, file)}
+    wanted = []
+    for file in missing.values():
+        has_other_half = file.partner and file.partner not in missing and os.path.exists(tree.locate(file.partner))
+        if not has_other_half or _fits_its_other_half(tree, node, file):
+            wanted.append(file)
+    return wanted
+
+
+def _load_units(node: ArchivedNode, paths: list[str]) -> None:
+    """Not every package enables the kubelet, so a node that gets its manifests back would be down after a reboot."""
+    unit_files = [path for path in paths if path.startswith("/etc/systemd/")]
+    services = [posixpath.basename(path) for path in unit_files if path.endswith(".service")]
+    if not set(paths).isdisjoint(node.manifests.values()):
+        services.append(f"{KUBELET}.service")
+    if unit_files or services:
+        machine.load_units(list(dict.fromkeys(services)))
+
+
 def put_back(tree: Tree, host: HostSnapshot, step: PutBackFiles, backup_name: str) -> None:
     keyring.keep(tree, [Key.load(tree.read(received_path(archive.key_name(key)))) for key in step.encryption_keys])
     if not step.node:
         return
-    # Someone may have brought a file back since the host was checked.
-    wanted = [file for file in step.files if is_missing(tree, host, file)]
+    wanted = _still_wanted(tree, host, step.node, step)
     _put_back_files(tree, step.node, wanted, backup_name)
-    paths = [file.path for file in wanted]
-    if tree != files.HOST:
-        return
-    trust_stores.regenerate(paths)
-    if unit_files := [path for path in paths if path.startswith("/etc/systemd/")]:
-        machine.load_units([posixpath.basename(path) for path in unit_files if path.endswith(".service")])
+    if tree == files.HOST:
+        paths = [file.path for file in wanted]
+        trust_stores.regenerate(paths)
+        _load_units(step.node, paths)

@@ -39,7 +39,7 @@ def _unpack(tree: Tree, step: ReceivePart) -> None:
     snapshot_paths = {}
     for member in step.new_members:
         name = archive.snapshot_name(member.snapshot.store)
-        snapshot_paths[name] = etcd_data.new_snapshot_path(tree, member.settings.data_folder)
+        snapshot_paths[name] = etcd_data.new_snapshot_path(tree, member.settings)
     try:
         with age.decrypting(step.inbox.path, tree.read(_IDENTITY)) as clear, suppress(tarfile.TarError):
             for entry, content in tar_streams.members_of(clear):

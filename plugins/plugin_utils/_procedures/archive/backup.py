@@ -80,10 +80,17 @@ def _heading(state: State, cluster: str) -> Contents:
 
 def _gaps(state: State) -> Iterator[Finding]:
     """Yields an error for each thing that the archive lacks."""
-    for name, cause in state.cluster.unread.items():
-        if state.cluster.is_control_plane(name):
-            message = f"The archive lacks this node's files. {cause.message}"
+    cluster = state.cluster
+    for name, cause in cluster.unread.items():
+        if (
+            name in cluster.control_plane or not cluster.control_plane
+        ):  # Without that group, any host may be such a node.
+            message = f"The archive lacks this host's files. {cause.message}"
             yield error(cause.code, name, message, cause.fix)
+    for name in cluster.control_plane:
+        if name in cluster.hosts and name not in state.trusted_control_plane:
+            message = "The inventory names this host as a control-plane node, but it has no manifests to back up."
+            yield error(Code.NO_LAYOUT, name, message, "Bring the node back, or take it out of that group.")
     for name, host in state.trusted_control_plane.items():
         if host.lost_files:
             message = f"The archive lacks files that this node has lost: {listed(host.lost_files)}."
@@ -138,16 +145,15 @@ class Backup(NamedTuple):
         written: WrittenArchive | None = state.outputs[_WRITTEN] or None
         if not state.all_taken(SaveArchive):
             return Round({writers[0]: (self._saving_step(state, written),)})
-        if state.all_taken(RecordBackup):
+        if state.all_taken(RecordBackup) or any(_gaps(state)):  # The metrics count only a whole archive.
             return None
         record = LastBackup(written.contents.cluster_id, written.contents.taken) if written else LastBackup("", 0)
         return round_of((name, RecordBackup(record)) for name in state.trusted_control_plane)
 
     def _saved_file(self, state: State) -> str:
         """Returns the archive's path on the controller, or an empty string if this run has saved none."""
-        if state.is_predicted or not state.all_taken(RecordBackup):
-            return ""
-        return state.all_taken(SaveArchive)[0].target
+        saved = state.all_taken(SaveArchive)
+        return saved[0].target if saved and not state.is_predicted and not state.failures else ""
 
     def status(self, state: State) -> dict[str, object]:
         return {"file": self._saved_file(state)}

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from ....module_utils._codes import Code
 from ....module_utils._findings import listed, problem
 from ....module_utils._location import BACKUP_RECORD
-from ....module_utils._model.archive import Contents
+from ....module_utils._model.archive import ROTATION, Contents
 from ....module_utils._model.components import CA_ROLES
 from ..state import State
 from . import authorities
@@ -71,7 +71,10 @@ class Lineage:
         if any(name in self._control_plane for name in strangers):
             fix = "If that node was installed anew or rolled back, run `kubeadm reset` on it first."
         else:
-            fix = "If the CA was replaced after the backup and is lost, restore with --limit, and then adopt those workers."
+            fix = (
+                "If the CA was replaced after the backup and is lost, and the old one has not leaked, "
+                "restore with --limit, and then adopt those workers."
+            )
         raise problem(Code.ARCHIVE_UNFIT, "the archive", message, f"{_USE_THE_RIGHT_ONE} {fix}")
 
     def _gone_keys(self) -> Iterator[str]:
@@ -93,6 +96,11 @@ class Lineage:
     def superseded(self) -> set[str]:
         """Returns what no file that is put back may depend on."""
         return {*self._gone_keys(), *self._gone_certificates()}
+
+    def only_in_the_archive(self) -> list[str]:
+        """Returns the authorities that no host holds. Only the control plane has a record of the last rotation."""
+        held = authorities.merged(authorities.keys_of(self._state, name) for name in self._state.host_records)
+        return [name for name in self._contents.authorities if name not in held and name != ROTATION]
 
     def require_present_cas(self) -> None:
         """A retired CA never comes back, so its successor must still be on some node."""

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 
 from ....module_utils import _commands
 from ....module_utils._codes import Code
-from ....module_utils._findings import Problem, listed, problem
+from ....module_utils._findings import Finding, Problem, listed, problem
 from ....module_utils._model.archive import ArchivedFile, ArchivedNode, ArchivedSnapshot, Contents
 from ....module_utils._model.archive_steps import CheckFitness, HostFitness, NewMember
 from ....module_utils._model.components import API_SERVER, ENCRYPTION, ETCD
@@ -32,6 +33,10 @@ def _can_run(version: str, written_by: str) -> bool:
 
 def _unfit(subject: str, message: str, fix: str) -> Problem:
     return problem(Code.ARCHIVE_UNFIT, subject, message, fix)
+
+
+def _on_host(name: str, finding: Finding) -> Problem:
+    return Problem(replace(finding, subject=f"{finding.subject} on {name}"))
 
 
 class Placement:
@@ -101,10 +106,7 @@ class Placement:
         return self.lineage.superseded()
 
     def files_for(self, name: str) -> tuple[ArchivedFile, ...]:
-        """Half a leaf is left to the repair, since the other half may have been renewed after the backup."""
-        missing = {file.path: file for file in self._missing_files(name)}
-        current = [file for file in missing.values() if self._superseded.isdisjoint(file.depends_on)]
-        return tuple(file for file in current if not file.partner or file.partner in missing)
+        return tuple(file for file in self._missing_files(name) if self._superseded.isdisjoint(file.depends_on))
 
     def runs_api_server(self, name: str) -> bool:
         node = self.node_of(name)
@@ -164,11 +166,20 @@ class Placement:
         if not missing:
             return
         releases = {_release(self.fitness_of(other).kubernetes_version) for other in self.hosts}
-        is_upgraded = bool(releases - {(), _release(node.kubernetes_version)})
+        archived_release = _release(node.kubernetes_version)
+        has_newer_kubelet = (
+            bool(archived_release) and _release(self.fitness_of(name).kubelet_version) > archived_release
+        )
+        is_upgraded = has_newer_kubelet or bool(releases - {(), archived_release})
         if is_upgraded or missing.difference(file.path for file in self.files_for(name)):
-            since = "been upgraded" if is_upgraded else "gone on with its rotation"
-            message = f"This host lacks {listed(sorted(missing))}, and the cluster has {since} since the backup."
-            fix = f"Use a newer archive. Or leave {name} out of the inventory, restore the others, and add it again."
+            cause = f"runs a later version than the archive's {node.kubernetes_version}"
+            if not is_upgraded:
+                cause = "has gone on with its rotation since the backup"
+            message = f"This host lacks {listed(sorted(missing))}, and the cluster {cause}."
+            fix = (
+                f"Use a newer archive. Or leave {name} out of the inventory, restore the others, and add it again. "
+                "If every node is lost, install the archive's version of the kubelet, and restore etcd too."
+            )
             raise _unfit(name, message, fix)
 
     def _require_data(self, name: str) -> None:
@@ -235,7 +246,11 @@ class Placement:
                 self._require_data(name)
             has_work = self._restores_etcd or self.files_for(name)
             if has_work and self.fitness_of(name).obstacles:
-                obstacle = self.fitness_of(name).obstacles[0]
-                raise problem(obstacle.code, f"{obstacle.subject} on {name}", obstacle.message, obstacle.fix)
+                raise _on_host(name, self.fitness_of(name).obstacles[0])
         if self._restores_etcd:
             self._require_fit_for_snapshots()
+
+    def require_room(self) -> None:
+        for name in self.hosts:
+            if lack := self.fitness_of(name).lack_of_room:
+                raise _on_host(name, lack)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ....module_utils._checks import identity
 from ....module_utils._codes import Code
-from ....module_utils._findings import Finding, errors_in, listed, problem
+from ....module_utils._findings import Finding, Problem, errors_in, listed
 from ....module_utils._model import archive
 from ....module_utils._model.archive import Contents
 from ....module_utils._model.archive_steps import (
@@ -26,12 +26,13 @@ from ....module_utils._model.components import KUBELET
 from ....module_utils._model.control_plane_steps import ListNodes
 from ....module_utils._model.records import Restoring
 from ....module_utils._model.snapshot import LastBackup
-from ....module_utils._model.steps import Edit, Restore, Step, Sweep, Write
+from ....module_utils._model.steps import Edit, Restart, Restore, Step, Sweep, Write
 from ....module_utils._times import rfc3339
 from .. import changing, encryption_keys
 from ..repair.actions import ALL, Action
 from ..repair.procedure import Repair
 from ..state import Ending, Round, State, round_of
+from . import earlier_runs
 from .placement import Placement
 
 AFTER_A_SNAPSHOT = (Action.COPIES, Action.STALE_PODS)
@@ -125,16 +126,18 @@ class _Stages:
             return in_the_plan
         return [*in_the_plan, self._repair_round, self._register_nodes, self._await_nodes, self._let_settle, self._end]
 
-    def _records_of_members(self) -> list[Restoring | None]:
-        members = [name for name in self.placement.hosts if self.placement.fitness_of(name).members]
-        return [self._state.host_records[name].restoring for name in members]
+    @property
+    def _members(self) -> list[str]:
+        return [name for name in self.placement.hosts if self.placement.fitness_of(name).members]
 
-    def _unfinished_restore(self) -> Restoring | None:
-        return next((record for record in self._records_of_members() if record and not record.has_ended), None)
-
-    def _has_reached_every_member(self, restore: Restoring) -> bool:
-        records = self._records_of_members()
-        return all(record and record.is_data_in_place and record.token == restore.token for record in records)
+    @property
+    def _has_data_from_an_earlier_run(self) -> bool:
+        earlier = earlier_runs.unfinished_restore(self._state)
+        if not earlier or earlier.archive_id != self._contents.id:
+            return False
+        if any(self.placement.fitness_of(name).without_data for name in self._members):
+            return False
+        return earlier_runs.has_reached(self._state, earlier, self._members)
 
     @property
     def _is_under_way(self) -> bool:
@@ -147,21 +150,20 @@ class _Stages:
         """The data stays if a run that was killed has given every member this archive's. That is decided only once."""
         if self._is_under_way:
             return any(step.new_members for step in self._state.all_taken(ReceivePart))
-        earlier = self._unfinished_restore()
-        is_done = earlier and earlier.archive_id == self._contents.id and self._has_reached_every_member(earlier)
-        return self._goal.restores_etcd and not is_done
-
-    def _require_one_set_of_data(self) -> None:
-        earlier = self._unfinished_restore()
-        if earlier and not self._goal.restores_etcd and not self._has_reached_every_member(earlier):
-            message = "A restore of etcd's data was begun, and has not reached every member."
-            raise problem(Code.ARCHIVE_UNFIT, "etcd", message, "To finish it, add -e cert_restore_etcd=true.")
+        return self._goal.restores_etcd and not self._has_data_from_an_earlier_run
 
     def notices(self) -> Iterator[str]:
         taken = rfc3339(self._contents.taken)
         yield f"The archive is whole. It was made at {taken}, of {listed(node.name for node in self._contents.nodes)}."
         if self._replaces_data:
             yield f"The API stops, and the cluster goes back to {taken}. etcd's present data is moved aside."
+        elif self._goal.restores_etcd:
+            yield "etcd keeps its data, since an earlier run has restored it from this archive. This run finishes that one."
+        if only_archived := self.placement.lineage.only_in_the_archive():
+            yield (
+                f"No host shows whether these were replaced after the backup: {listed(only_archived)}. "
+                "If they were, the old ones come back, so replace them again afterwards."
+            )
         replaced = self.placement.lineage.superseded() - {archive.ROTATION}
         if newer := [name for name in self._contents.authorities if name in replaced]:
             yield f"The hosts hold newer authorities than the archive, and those stay: {listed(newer)}."
@@ -175,10 +177,11 @@ class _Stages:
         placement = self.placement
         names = list(map(archive.key_name, placement.encryption_keys_for(name)))
         if node := placement.node_of(name):
-            names += (node.name_of(file.path) for file in placement.files_for(name) if not file.is_folder)
+            files = [file for file in placement.files_for(name) if not file.is_folder]
+            names += (node.name_of(path) for file in files for path in (file.path, file.partner) if path)
         if self._replaces_data:
             names += (archive.snapshot_name(member.snapshot.store) for member in placement.new_members_on(name))
-        return tuple(names)
+        return tuple(dict.fromkeys(names))
 
     def _receiving_step(self, name: str) -> Step:
         goal = self._goal
@@ -202,8 +205,11 @@ class _Stages:
     def _send_parts(self) -> Round | None:
         if self._is_under_way:
             return None
+        if not self._goal.restores_etcd and (mixed := earlier_runs.half_restored(self._state, self._members)):
+            raise Problem(mixed)
         self.placement.require_fitness()
-        self._require_one_set_of_data()
+        if self._replaces_data:
+            self.placement.require_room()
         return round_of((name, self._receiving_step(name)) for name in self.placement.hosts if self._part_for(name))
 
     def _stop_control_plane(self) -> Round | None:
@@ -302,7 +308,7 @@ class _Stages:
     def _end(self) -> Round | None:
         """While the API is down the restore has not ended, so that the next run goes on and does not replace the data again."""
         state = self._state
-        if not state.administrator or state.all_taken(EndRestore):
+        if not state.administrator or state.all_taken(EndRestore) or earlier_runs.half_restored(state, self._members):
             return None
         steps: list[tuple[str, Step]] = []
         for name in self.placement.hosts:
@@ -313,16 +319,29 @@ class _Stages:
                 steps.append((name, RecordBackup(LastBackup(self._contents.cluster_id, self._contents.taken))))
         return round_of(steps)
 
-    def round_after_a_failure(self) -> Round | None:
+    def _discard_new_data(self) -> Round | None:
         state = self._state
-        if state.all_taken(StopControlPlane):
-            return changing.settle(state)
-        received = [name for name in state.present if state.has_taken(name, ReceivePart)]
-        with_new_data = [name for name in received if self._data_folders_on(name)]
-        undiscarded = [name for name in with_new_data if not state.has_taken(name, DiscardNewData)]
-        return round_of((name, DiscardNewData(self._data_folders_on(name))) for name in undiscarded) or changing.settle(
-            state
-        )
+        received = [name for name in self._hosts_yet_to(DiscardNewData) if state.has_taken(name, ReceivePart)]
+        with_new_data = filter(self._data_folders_on, received)
+        return round_of((name, DiscardNewData(self._data_folders_on(name))) for name in with_new_data)
+
+    def _start_on_the_old_data(self) -> Round | None:
+        state = self._state
+        stopped = [name for name in self._hosts_yet_to(Restart) if state.has_taken(name, StopControlPlane)]
+        steps = []
+        for name in stopped:
+            services = state.cluster.hosts[name].services
+            down = [service.component for service in services if not service.pid and not service.is_foreign]
+            if down:
+                steps.append((name, Restart(changing.in_order(down))))
+        return round_of(steps)
+
+    def round_after_a_failure(self) -> Round | None:
+        """Once the API works the restore ends, since a later run must not take its record for unfinished work."""
+        state = self._state
+        if self._replaces_data and not state.all_taken(ReplaceData):
+            return self._discard_new_data() or self._start_on_the_old_data()
+        return changing.settle(state) or self._end()
 
     def notes(self) -> Iterator[str]:
         state = self._state

@@ -19,7 +19,7 @@ from lab.trees import PKI, Trees
 from tests.support.helpers import Play, write_json
 
 REPAIR = {"cert_repair_actions": "renew", "cert_repair_restart": True}
-ROTATION = {"cert_rotate_id": "one", "cert_rotate_authorities": "front_proxy", "cert_rotate_until": "trust"}
+ROTATION = {"cert_rotate_id": "one", "cert_rotate_authorities": "service_account", "cert_rotate_until": "trust"}
 EACH_CHANGE = pytest.mark.parametrize(
     ("change", "variables"), [("repair", REPAIR), pytest.param("rotate", ROTATION, marks=pytest.mark.long)]
 )

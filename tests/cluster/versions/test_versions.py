@@ -88,9 +88,8 @@ def test_preflight_and_repair(cluster):
         faults.reissue(cluster["m2"], "etcd/peer", ca="etcd/ca", days=(-360, 5))
         faults.wait_until_served(cluster["m2"])
         options = {"cert_preflight_ignore": ["not_loopback"]}  # kubeadm's own choice before 1.19
-        assert preflight(cluster, "--limit=m2", succeeds=False, **options).found == {
-            ("m2", code) for code in ("dangling_user", "san_missing", "expiring")
-        }
+        broken = preflight(cluster, "--limit=m2", succeeds=False, **options)
+        assert broken.found == {("m2", code) for code in ("dangling_user", "san_missing", "expiring")}, broken.output
         Play(EXAMPLES / "repair.yml", plays.inventory(cluster), "--limit=m2").finish()
         assert preflight(cluster, "--limit=m2", succeeds=True, **options).found == set()
 

@@ -21,7 +21,7 @@ def _require_kubeadm_pki(state: State) -> None:
         raise blocked("the play", "No control-plane node was read.", fix)
     for host in state.cluster.hosts.values():
         distribution = distribution_of(host)
-        if not distribution.has_kubeadm_pki:
+        if not distribution.has_kubeadm_pki and not host.is_empty:  # A host that has not joined holds no trust.
             message = "Only kubeadm's and kubespray's authorities are rotated."
             raise problem(Code.MANUAL_REPAIR, distribution.name, message, distribution.how_to_replace_ca)
 

@@ -189,6 +189,23 @@ def test_a_call_that_reaches_another_machine_changes_nothing_there(hosts, tmp_pa
 
 
 @pytest.mark.long
+def test_options_may_come_from_facts(hosts, tmp_path):
+    def role(name, **options):
+        return {"include_role": {"name": f"kubetrust.pki.{name}"}, "vars": options}
+
+    failing_preflight = role("cert_preflight", cert_preflight_fail_on="{{ wanted.level }}")
+    tasks = [
+        {"set_fact": {"wanted": {"level": "warning", "actions": ["renew"]}}},
+        {"block": [failing_preflight], "rescue": [{"debug": {"msg": "rescued {{ inventory_hostname }}"}}]},
+        role("cert_repair", cert_repair_actions="{{ wanted.actions }}", cert_repair_restart=True),
+    ]
+    playbook = write_json(tmp_path / "play.yml", [{"hosts": "all", "gather_facts": False, "tasks": tasks}])
+    output = Play(playbook, hosts.inventory()).finish().output
+    assert "WARNING m1  expiring" in output and "rescued m1" in output
+    assert ("m1", "kube-apiserver") in hosts.cluster.restarts
+
+
+@pytest.mark.long
 def test_the_preflight_publishes_its_findings(hosts):
     play = Play("kubetrust.pki.preflight", hosts.inventory(), env={"ANSIBLE_SHOW_CUSTOM_STATS": "1"}).finish()
     stats = json.loads(play.output.partition("RUN: ")[2])["kubetrust_preflight_findings"]

@@ -92,9 +92,8 @@ class Play:
             self.process.kill()
         assert (self.process.returncode == 0) == succeeds, self.output
         # Ansible's own check of a role's arguments raises the first.
-        assert not re.search(r"DEPRECATION WARNING\]: (?!Using a mapping for `action`)|plugin load", self.output), (
-            self.output
-        )
+        complaints = r"DEPRECATION WARNING\]: (?!Using a mapping for `action`)|plugin load|is already in use\."
+        assert not re.search(complaints, self.output), self.output
         return self
 
     def count(self, host, column):

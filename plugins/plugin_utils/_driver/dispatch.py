@@ -171,7 +171,7 @@ class Dispatcher:
         """A long run includes ever more turns at once, so that its includes nest only a few deep."""
         self.turns_taken += 1
         count = min(_MOST_TURNS_IN_AN_INCLUDE, 1 + self.turns_taken // 4)
-        return {"shares": shares, "turns": [*["turn"] * count, "turns"]}
+        return {"shares": shares, "turns": count}
 
     def _directions_for(self, handover: Handover) -> dict[str, Any]:
         by_host: Mapping[str, Any] = handover.by_host
@@ -186,7 +186,7 @@ class Dispatcher:
             handover.kind.value: by_host,
             "issuer_tasks_file": handover.issuer_tasks,
             "handover_id": f"{self.run_id} {self.handovers_made}",
-            "handovers": [*[handover.kind.value] * count, "handovers"],
+            "handovers": [handover.kind.value] * count,
         }
 
     def advance(self, *, items_left: int, task_timeout: int) -> dict[str, Any]:

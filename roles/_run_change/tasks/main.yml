@@ -64,8 +64,9 @@
       ansible.builtin.include_tasks: calls.yml
       when: inventory_hostname in __change_callers.hosts
 
-    - name: Run the handovers
-      ansible.builtin.import_tasks: handovers.yml
+    - name: Run your own tasks, ask the issuer or approve CSRs, where a step needs that
+      ansible.builtin.include_tasks: handovers.yml
+      when: __change_next.handovers is defined
 
     - name: Say how the run has ended # noqa: run-once[task]
       kubetrust.pki._change_step:

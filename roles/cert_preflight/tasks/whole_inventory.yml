@@ -17,5 +17,9 @@
   ansible.builtin.import_tasks: keep.yml
 
 # A `when` on import_playbook can keep a control-plane node out. Only batch.yml can read that node.
+# The loop is there for the same reason as the one that ends batch.yml.
 - name: Finish
-  ansible.builtin.include_tasks: "{{ 'batch' if __cert_preflight_result.lacks_control_plane is defined else __cert_preflight_ending }}.yml"
+  ansible.builtin.include_tasks: "{{ __cert_preflight_next_file }}.yml"
+  loop: ["{{ 'batch' if __cert_preflight_result.lacks_control_plane is defined else __cert_preflight_ending }}"]
+  loop_control:
+    loop_var: __cert_preflight_next_file

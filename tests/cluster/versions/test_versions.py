@@ -99,7 +99,9 @@ def test_a_rotation(cluster):
     authority = "/etc/kubernetes/pki/front-proxy-ca.crt"
     old = cluster["m1"].path(authority).read_text()
     wanted = {"cert_rotate_id": "matrix", "cert_rotate_authorities": "front_proxy", "cert_rotate_until": "retire"}
-    Play("kubetrust.pki.rotate", plays.inventory(cluster), cert_preflight_ignore=["not_loopback"], **wanted).finish()
+    # These control-plane nodes have no kubelet, so their components are restarted as services.
+    options = {"cert_rotate_restart_tasks": EXAMPLES / "tasks/restart.yml", "cert_preflight_ignore": ["not_loopback"]}
+    Play("kubetrust.pki.rotate", plays.inventory(cluster), **wanted, **options).finish()
     (new,) = {host.path(authority).read_text() for host in cluster.masters}
     published = cluster.api.get("/api/v1/namespaces/kube-system/configmaps/extension-apiserver-authentication")
     assert old not in new and published["data"]["requestheader-client-ca-file"].strip() == new.strip()

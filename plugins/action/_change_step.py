@@ -176,7 +176,7 @@ class ActionModule(_play.ControllerAction):
         status_by_cluster = {}
         for run in dispatcher.runs:
             outcome = Outcome(run)
-            for line in (*outcome.remarks(), *outcome.notes, *outcome.restarts_left()):
+            for line in (*outcome.remarks(), *outcome.notes, *outcome.restarts_left(), *outcome.success()):
                 terminal.say(run.with_its_name(line))
             for line in outcome.failure():
                 terminal.say(run.with_its_name(line), constants.COLOR_ERROR)

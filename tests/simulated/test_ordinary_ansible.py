@@ -131,6 +131,7 @@ def test_the_control_plane_is_read_when_a_condition_keeps_it_out(hosts, tmp_path
     assert "unreadable" not in output and ("m3", "_pki_host") in hosts.modules_run
     assert (certificate.read_bytes() != before) == (change == "repair")
     assert {host for host, _component in hosts.cluster.restarts} <= {"w1"}
+    assert ("The repair of w1 is done. The API works on every control-plane node." in output) == (change == "repair")
 
 
 @pytest.mark.long

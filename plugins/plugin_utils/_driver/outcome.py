@@ -186,9 +186,21 @@ class Outcome:
             ("Then", invocation.command),
         ]
 
+    def _has_errors(self) -> bool:
+        return any(errors_in(findings) for findings in self.findings.values())
+
+    def success(self) -> list[str]:
+        """Returns the last line of a repair that has changed something and is done. The other jobs have their own."""
+        if self._job != "repair" or self._run.check_mode or self._has_errors() or self.restarts_left():
+            return []
+        changed = [host for host in self._state.batch if self._state.has_changed(host)]
+        if not changed:
+            return []
+        return [" ".join((f"The repair of {listed(changed)} is done.", *self._standing()))]
+
     def failure(self) -> list[str]:
         """Returns one block for the whole cluster, or nothing if no host has failed."""
-        if not any(errors_in(findings) for findings in self.findings.values()):
+        if not self._has_errors():
             return []
         causes_by_fix: dict[str, list[tuple[Finding, list[str]]]] = {}
         for finding, hosts in self._causes().items():

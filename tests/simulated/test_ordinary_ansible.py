@@ -93,12 +93,12 @@ def test_ansible_runner_hears_of_each_call_under_a_task_timeout(hosts, tmp_path,
     calls_heard = [result for result in results if "host" in result or "reply" in result]
     assert len(calls_heard) == sum(module == "_pki_host" for _host, module in hosts.modules_run)
     assert {"m2", "m3"} <= {result.get("host") for result in calls_heard}
-    assert any(re.search(r"m\d: .*(renew|front-proxy-ca.crt)", result.get("step", "")) for result in calls_heard)
+    assert any(re.search(r"m\d: .*(renew|sa.pub)", result.get("step", "")) for result in calls_heard)
     artifacts = events[-1]["event_data"]["artifact_data"]
     if change == "repair":
         assert artifacts == {"kubetrust_repair_findings": {"m1": []}}
     else:
-        assert artifacts["kubetrust_rotation_status"]["default"]["front_proxy"]["phase"] == "trust"
+        assert artifacts["kubetrust_rotation_status"]["default"]["service_account"]["phase"] == "trust"
         assert artifacts["kubetrust_rotation_findings"].keys() == {"m1", "m2", "m3", "w1"}
 
 

@@ -125,7 +125,7 @@ def test_a_master_and_an_etcd_host_come_back_on_new_disks(cluster):
     for host in (cluster["m2"], cluster["e1"]):
         cluster.replace_disk(host)
         host.remove_kubelet_unit()
-        host.systemctl("daemon-reload")
+        host.run("systemctl", "daemon-reload")
     assert "is missing" in restore(cluster, archive, cert_restore_etcd=True).finish(succeeds=False).output
     for host in (cluster["m2"], cluster["e1"]):
         etcd.install_programs(host)

@@ -159,7 +159,7 @@ def test_a_bad_archive_or_identity_is_named(cluster, tmp_path):
         with pytest.raises(Problem, match=words) as raised:
             archive_file.verify(str(cluster.newest), str(identity))
         assert secret[20:40] not in str(raised.value)
-    (tmp_path / "saved").write_bytes(b"\xef\xbb\xbf" + cluster.identity.file.read_bytes().replace(b"\n", b"\r\n"))
+    (tmp_path / "saved").write_bytes(b"\xef\xbb\xbf" + cluster.identity.file.read_bytes().replace(b"\n", b" \r\n"))
     assert archive_file.verify(str(cluster.newest), str(tmp_path / "saved")).cluster_id == cluster.cluster_id
 
 

@@ -64,7 +64,8 @@ def _explained(failure: age.AgeFailed, path: str, identity_path: str) -> Problem
 
 def _read(path: str, identity_path: str, visit: _Visit) -> Contents:
     """Raises unless the whole file is sound. age's complaint goes first, since a cut file is also a cut tar."""
-    identity = HOST.read(identity_path).removeprefix(codecs.BOM_UTF8)
+    lines = HOST.read(identity_path).removeprefix(codecs.BOM_UTF8).splitlines()
+    identity = b"".join(line.strip() + b"\n" for line in lines)  # age refuses the spaces that pasting can add.
     if not HOST.exists(path):
         raise problem(Code.UNREADABLE, path, "The file does not exist on the controller.", "Check cert_restore_file.")
     listing = b""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import IO, NamedTuple
 
 from .._codes import Code
@@ -64,16 +64,13 @@ def _unnamed_until_whole(descriptor: int, target: str) -> Iterator[NewFile]:
             os.close(folder)
 
 
-@contextmanager
-def creating(target: str) -> Iterator[NewFile]:
-    """Yields a private file that gets its name only when the block has ended well, so that even a kill leaves nothing.
+def creating(target: str) -> AbstractContextManager[NewFile]:
+    """Gives a private file that gets its name only when the block has ended well, so that even a kill leaves nothing.
 
     NFS and macOS have no unnamed files. There a kill leaves a hidden file that ends in .partial.
     """
     try:
         descriptor = os.open(os.path.dirname(target), os.O_TMPFILE | os.O_WRONLY, files.PRIVATE)
-        manager = _unnamed_until_whole(descriptor, target)
     except (AttributeError, OSError):
-        manager = _hidden_until_whole(target)
-    with manager as new_file:
-        yield new_file
+        return _hidden_until_whole(target)
+    return _unnamed_until_whole(descriptor, target)

@@ -216,6 +216,8 @@ def test_a_bootstrap_csr_for_a_live_node_stays_pending_and_only_warns(cluster):
 
 def test_an_existing_node_bootstraps_again_once_its_lease_is_silent(cluster):
     join(cluster, "w1")
+    # A node can work before it has a Lease, and its silence would then have to last a stock kubelet's 40 seconds.
+    wait_for(lambda: "w1" in cluster.kubectl("get", "leases", "--namespace=kube-node-lease"), "the Lease")
     cluster["w1"].systemctl("stop", "kubelet")
     kubelet.remove_credentials(cluster["w1"])
     run = start_and_await_watching(cluster, ["w1"])

@@ -105,7 +105,7 @@ class Restarter:
             wait_until(self._timeout, lambda: not machine.is_listening(port) or self._have_exited(services))
             grace_seconds = _DRAIN_SECONDS
         if not wait_until(grace_seconds, lambda: self._have_exited(services)):
-            _signal_old_processes(services, self._since, signal.SIGKILL)
+            self.kill(services)
 
     def _has_newer_manifest(self, pod: Service) -> bool:
         written = HOST.written(pod.manifest) or 0

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
@@ -32,6 +32,7 @@ from . import delivery, gates, issuer, signing, turns
 from .state import Round, State, round_of
 
 _AnyEdit = TypeVar("_AnyEdit", bound=Edit)
+_Taken = TypeVar("_Taken")
 
 
 def in_order(components: Iterable[str]) -> tuple[str, ...]:
@@ -202,24 +203,13 @@ def recover(state: State) -> Round | None:
     return round_of(steps)
 
 
-def _has_taken_since_last_write(state: State, name: str, kind: type) -> bool:
-    """A restore counts as a write."""
+def _taken_since_last_write(state: State, name: str, kind: type[_Taken]) -> Iterator[_Taken]:
+    """Yields the host's steps of that kind, the latest first. A restore counts as a write."""
     for step in reversed(state.taken.get(name, ())):
         if isinstance(step, (Write, Restore)):
-            return False
+            return
         if isinstance(step, kind):
-            return True
-    return False
-
-
-def _restarted_since_last_write(state: State, name: str) -> set[str]:
-    restarted: set[str] = set()
-    for step in reversed(state.taken.get(name, ())):
-        if isinstance(step, (Write, Restore)):
-            break
-        if isinstance(step, Restart):
-            restarted.update(step.components)
-    return restarted
+            yield step
 
 
 def _not_yet_restarted(state: State, name: str) -> tuple[str, ...]:
@@ -227,7 +217,7 @@ def _not_yet_restarted(state: State, name: str) -> tuple[str, ...]:
     records = state.host_records[name]
     if not state.restarts or not records.unfinished:
         return ()
-    restarted = _restarted_since_last_write(state, name)
+    restarted = {component for step in _taken_since_last_write(state, name, Restart) for component in step.components}
     due = []
     for component in records.unfinished.restart:
         service = state.cluster.hosts[name].service(component)
@@ -267,7 +257,7 @@ def settle(state: State) -> Round | None:
         return round_of((name, Restore(is_half_written=False)) for name in to_restore)
 
     # A host that has failed gets one try on its old files. After a failure in the control plane, no other host begins.
-    waiting = [name for name in failed if not _has_taken_since_last_write(state, name, Confirm)]
+    waiting = [name for name in failed if not list(_taken_since_last_write(state, name, Confirm))]
     if not waiting and not state.has_control_plane_failure:
         waiting = [name for name in unfinished if name not in state.failures]
     restarts_due = {name: _not_yet_restarted(state, name) for name in waiting}

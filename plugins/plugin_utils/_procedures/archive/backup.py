@@ -82,9 +82,8 @@ def _gaps(state: State) -> Iterator[Finding]:
     """Yields an error for each thing that the archive lacks."""
     cluster = state.cluster
     for name, cause in cluster.unread.items():
-        if (
-            name in cluster.control_plane or not cluster.control_plane
-        ):  # Without that group, any host may be such a node.
+        # Without a control-plane group, any host may be a control-plane node.
+        if name in cluster.control_plane or not cluster.control_plane:
             message = f"The archive lacks this host's files. {cause.message}"
             yield error(cause.code, name, message, cause.fix)
     for name in cluster.control_plane:

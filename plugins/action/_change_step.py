@@ -19,8 +19,6 @@ from ..plugin_utils._driver.dispatch import Dispatcher, dispatcher_of
 from ..plugin_utils._driver.handovers import Handover, HandoverKind
 from ..plugin_utils._driver.outcome import Outcome
 from ..plugin_utils._driver.replies import task_failure
-from ..plugin_utils._procedures.archive.backup import Backup
-from ..plugin_utils._procedures.rotation.procedure import Rotate
 from ..plugin_utils._terminal import Terminal
 from ..plugin_utils._values import as_list, plain
 
@@ -180,7 +178,7 @@ class ActionModule(_play.ControllerAction):
                 terminal.say(run.with_its_name(line))
             for line in outcome.failure():
                 terminal.say(run.with_its_name(line), constants.COLOR_ERROR)
-            status = run.goal.status(run.state) if isinstance(run.goal, (Rotate, Backup)) else {}
+            status = run.goal.status(run.state)
             status_by_cluster[run.name or "default"] = status
             for host in run.state.batch:
                 hosts[host] = {**outcome.of_host(host), "status": status}

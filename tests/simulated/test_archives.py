@@ -4,6 +4,7 @@ import json
 import shutil
 import tarfile
 import time
+from dataclasses import replace
 
 import pytest
 from ansible_collections.kubetrust.pki.plugins.module_utils._executor.archive import awaiting
@@ -318,7 +319,7 @@ def test_newer_authorities_stay_and_the_snapshots_key_only_reads(tmp_path, monke
 
 def test_a_second_restore_of_one_archive_gets_higher_revisions(single):
     for began in (time.time(), time.time() + 5):
-        assert single.run(single.restore_goal(etcd=True)._replace(began=began), joins_rounds=True) == {}
+        assert single.run(replace(single.restore_goal(etcd=True), began=began), joins_rounds=True) == {}
     first, second = (int(flags["--bump-revision"]) for flags in single.tool_calls)
     assert second >= first + 5 * 10**6 and single.data_of("m1").startswith("[")
 

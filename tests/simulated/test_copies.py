@@ -3,6 +3,7 @@
 import base64
 import json
 import os
+from dataclasses import replace
 
 import pytest
 from ansible_collections.kubetrust.pki.plugins.module_utils._checks.judge import judge
@@ -207,7 +208,7 @@ def test_keys_that_are_published_elsewhere_stop_the_rotation_at_trust(tmp_path, 
     simulation, goal = Simulation(site), rotate("switch", only)
     assert bool(simulation.run(goal)) == stops
     assert goal.status(simulation.last_run.state)["service_account"]["phase"] == ("trust" if stops else "switch")
-    assert simulation.run(goal._replace(are_keys_published=True)) == {}
+    assert simulation.run(replace(goal, are_keys_published=True)) == {}
 
 
 def test_a_move_of_the_endpoint_names_the_copies_of_the_address(tmp_path):

@@ -4,6 +4,7 @@ import base64
 import os
 import ssl
 import textwrap
+from dataclasses import replace
 
 import pytest
 from ansible_collections.kubetrust.pki.plugins.module_utils._io import files, personal_files
@@ -83,7 +84,7 @@ def test_a_stray_copy_of_a_key_is_named_and_gets_no_new_key_if_ignored(tmp_path)
     simulation = Simulation(site)
     simulation.run(retire(), check_mode=True)
     assert stray in "\n".join(simulation.said)
-    assert simulation.run(retire()._replace(carrying=Carrying(True, (stray,)))) == {}
+    assert simulation.run(replace(retire(), carrying=Carrying(True, (stray,)))) == {}
     assert_is_a_new_pair(site, "/etc/web/tls.crt", "/etc/web/tls.key")
     assert site.path("m1", stray).read_text() == pair.key_pem
 

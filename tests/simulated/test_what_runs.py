@@ -1,5 +1,7 @@
 """A rotation beside kubeadm's own renewal, and beside CAs that are someone else's."""
 
+from dataclasses import replace
+
 from ansible_collections.kubetrust.pki.plugins.module_utils import _commands
 from ansible_collections.kubetrust.pki.plugins.module_utils._model import steps
 from ansible_collections.kubetrust.pki.plugins.plugin_utils._procedures.rotation.holders import Carrying
@@ -33,7 +35,7 @@ def test_a_renewal_by_kubeadm_at_switch_is_found_and_the_same_rotation_mends_it(
     ]
     assert errors(simulation)[0][1].fix.endswith(_commands.rotate("first", CAS))
     restarts = len(simulation.restarts)
-    assert simulation.run(goal._replace(preflight_errors=("m2 (incomplete_chain)",))) == {}
+    assert simulation.run(replace(goal, preflight_errors=("m2 (incomplete_chain)",))) == {}
     assert errors(simulation) == [] and len(simulation.restarts) == restarts
 
 

@@ -11,12 +11,10 @@ from ...module_utils._model.calls import Call, Reply
 from ...module_utils._model.components import API_SERVER, ETCDS
 from .._invocation import Invocation
 from .._procedures import gates, planning, prediction, repetition, turns
-from .._procedures.archive.restore import RestoreCluster
-from .._procedures.control_plane.procedure import ChangeControlPlane
+from .._procedures.base import Procedure
 from .._procedures.state import Ending, Round, State
 from .._procedures.undo import Undo
 from . import goals, plan
-from .goals import Goal
 from .locks import Locks
 from .plan import Plan, Say
 from .progress import Progress
@@ -50,7 +48,7 @@ def _restarts_a_server(planned: Round) -> bool:
 @dataclass
 class ClusterRun:
     name: str
-    goal: Goal
+    goal: Procedure
     state: State
     common: Call
     """What every call of this run holds."""
@@ -100,12 +98,12 @@ class ClusterRun:
         return Round({}, looks_at_all=True)
 
     def _read_for_the_plan(self) -> Round | None:
-        if not isinstance(self.goal, (ChangeControlPlane, RestoreCluster)) or self.plan or self.state.failures:
+        if self.plan or self.state.failures:
             return None
         return self.goal.reading_round(self.state)
 
     def _make_plan(self, say: Say) -> None:
-        if isinstance(self.goal, RestoreCluster) and not self.state.failures:
+        if not self.state.failures:
             for line in self.goal.preface(self.state):
                 say(line)
         self.plan, foreseen_state = plan.make(self.goal, self.state, say, in_full=self.check_mode)

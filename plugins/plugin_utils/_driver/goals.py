@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any, Union
+from typing import Any
 
 from ansible.module_utils.parsing.convert_bool import boolean
 
@@ -18,6 +18,7 @@ from ...module_utils._secrets import looks_secret
 from ...module_utils._x509.names import canonical
 from .._procedures.archive.backup import Backup
 from .._procedures.archive.restore import RestoreCluster
+from .._procedures.base import Procedure
 from .._procedures.control_plane.procedure import ChangeControlPlane
 from .._procedures.repair.actions import ALL, Action
 from .._procedures.repair.housekeeping import Pruning
@@ -29,7 +30,6 @@ from .._procedures.undo import Undo
 from .._values import as_list
 from .locks import RunId
 
-Goal = Union[Repair, Undo, Rotate, ChangeControlPlane, Backup, RestoreCluster]
 Settings = Mapping[str, Any]
 _MAX_DAYS, _MAX_SECONDS, _MAX_BACKUPS = 36500, 1_000_000, 1_000_000
 _RECIPIENT = re.compile(r"age1[0-9a-z]{50,4000}|ssh-(ed25519|rsa) [A-Za-z0-9+/=]{60,4000}( .*)?")
@@ -176,7 +176,7 @@ def _restore(settings: Settings, cluster: str) -> RestoreCluster:
     return RestoreCluster(cluster, file, identity, _switch(settings, "etcd"), tuple(as_list(settings["ignored_codes"])))
 
 
-def goal_of(settings: Settings, cluster: str) -> Goal:
+def goal_of(settings: Settings, cluster: str) -> Procedure:
     if settings["role"] == "cert_backup":
         return _backup(settings, cluster)
     if settings["role"] == "cert_restore":
@@ -207,7 +207,7 @@ def timeout_of(settings: Settings) -> float:
     return _number(settings, "wait_timeout", 0, _MAX_SECONDS)
 
 
-def common_call(goal: Goal, run: str, timeout: float) -> Call:
+def common_call(goal: Procedure, run: str, timeout: float) -> Call:
     """The backups of all but a repair are marked, so that `last` passes them over."""
     suffix = _BACKUP_SUFFIXES.get(type(goal), "")
     asks_rights = isinstance(goal, Repair) and Action.BINDINGS in goal.actions

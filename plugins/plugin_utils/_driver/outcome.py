@@ -12,14 +12,10 @@ from ...module_utils._model.archive_steps import EndRestore
 from ...module_utils._model.steps import Confirm, Restore, Write
 from .._invocation import Invocation
 from .._procedures import changing, turns
-from .._procedures.archive.backup import Backup
-from .._procedures.archive.restore import AFTER_A_SNAPSHOT, RestoreCluster
-from .._procedures.control_plane.procedure import ChangeControlPlane
-from .._procedures.rotation.procedure import Rotate
-from .._procedures.state import Ending, as_node_names
+from .._procedures.archive.restore import AFTER_A_SNAPSHOT
+from .._procedures.state import Ending
 from .cluster_run import ClusterRun
 
-_JOBS: dict[type, str] = {Rotate: "rotation", ChangeControlPlane: "change", Backup: "backup", RestoreCluster: "restore"}
 _MOST_REMARKS = 15
 _MOST_FIXES = 10
 _MOST_CAUSES_OF_A_FIX = 3
@@ -36,8 +32,8 @@ class Outcome:
     def __init__(self, run: ClusterRun) -> None:
         self._run = run
         self._state = run.state
-        self._job = _JOBS.get(type(run.goal), "repair")
-        self._is_all_or_nothing = isinstance(run.goal, (Rotate, ChangeControlPlane, Backup, RestoreCluster))
+        self._job = run.goal.job
+        self._is_all_or_nothing = run.goal.is_all_or_nothing
         self._halting = list(self._state.failures) if self._is_all_or_nothing else turns.halting_hosts(self._state)
         self._invocation = _way_to_go_on(run)
         self._ending = Ending()
@@ -61,14 +57,8 @@ class Outcome:
         return host in self._written and not self._state.has_taken(host, Confirm)
 
     def _unread(self, host: str) -> Finding | None:
-        """A host may be away if the operator has said so, or is removing it."""
-        goal = self._run.goal
-        if isinstance(goal, Rotate) and host in goal.absent:
+        if self._run.goal.allows_absence_of(host, has_stopped=self._run.has_stopped):
             return None
-        if isinstance(goal, ChangeControlPlane) and host not in goal.add and as_node_names(host) & set(goal.remove):
-            return None
-        if isinstance(goal, Backup) and not self._run.has_stopped:
-            return None  # A backup needs no worker, and its ending names a control-plane node that it lacks.
         return self._state.cluster.unread.get(host)
 
     def _failure_of(self, host: str) -> list[Finding]:
@@ -190,13 +180,13 @@ class Outcome:
         return any(errors_in(findings) for findings in self.findings.values())
 
     def success(self) -> list[str]:
-        """Returns the last line of a repair that has changed something and is done. The other jobs have their own."""
-        if self._job != "repair" or self._run.check_mode or self._has_errors() or self.restarts_left():
+        """Returns the last line of a job that has changed something and is done, unless it has its own."""
+        if self._run.goal.announces_success or self._run.check_mode or self._has_errors() or self.restarts_left():
             return []
         changed = [host for host in self._state.batch if self._state.has_changed(host)]
         if not changed:
             return []
-        return [" ".join((f"The repair of {listed(changed)} is done.", *self._standing()))]
+        return [" ".join((f"The {self._job} of {listed(changed)} is done.", *self._standing()))]
 
     def failure(self) -> list[str]:
         """Returns one block for the whole cluster, or nothing if no host has failed."""

@@ -11,7 +11,7 @@ from ...module_utils._model.archive_steps import PutBackFiles, StopControlPlane
 from ...module_utils._model.control_plane_steps import Dismantle, StopServing
 from ...module_utils._model.steps import ONLY_READ, Restart, RestartReaders, RestartWorkloads, Write
 from .._procedures import changing, gates, planning, prediction, repetition, wording
-from .._procedures.planning import Procedure
+from .._procedures.base import Procedure
 from .._procedures.state import Round, State
 
 Say = Callable[[str], None]

@@ -58,7 +58,7 @@ def new_run(
     if isinstance(goal, RestoreCluster) and not refusal:
         try:
             contents = archive_file.verify(goal.file, goal.identity)
-            goal = goal._replace(contents=contents, run_name=RunId.parse(start.common.run).name, began=start.began)
+            goal = replace(goal, contents=contents, run_name=RunId.parse(start.common.run).name, began=start.began)
         except Problem as failure:
             refusal = failure.finding
     return ClusterRun(

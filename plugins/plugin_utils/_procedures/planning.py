@@ -2,29 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Protocol
-
 from ...module_utils._codes import Code
 from ...module_utils._findings import Problem
 from ...module_utils._model.steps import Restart, Write
 from . import changing, gates, prediction, repetition
-from .state import Ending, Round, State
+from .base import Procedure
+from .state import Round, State
 
 _WORTH_WAITING_FOR = (Code.QUORUM_AT_RISK, Code.ENCRYPTION_KEY_MISSING)
 """The refusals that may end by themselves in the middle of a run."""
-
-
-class Procedure(Protocol):
-    def next_round(self, state: State) -> Round | None:
-        """Decides from the observed state alone, so that any run can go on where another stopped.
-
-        It returns None when nothing is left to do, and raises a Problem to refuse.
-        """
-
-    def ending(self, state: State) -> Ending: ...
-
-    def old_keys(self, state: State) -> str:
-        """Tells the operator of a run that has failed whether the old keys still work."""
 
 
 def next_round(procedure: Procedure, state: State) -> Round | None:

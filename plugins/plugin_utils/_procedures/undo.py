@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from ...module_utils import _commands
 from ...module_utils._checks import authorities
@@ -11,6 +11,7 @@ from ...module_utils._findings import Problem, listed, problem
 from ...module_utils._model.snapshot import HostSnapshot
 from ...module_utils._model.steps import PutBack
 from . import changing
+from .base import Procedure
 from .state import Ending, Round, State
 
 
@@ -44,7 +45,12 @@ def _no_such_backup(state: State) -> Problem:
     return problem(Code.INVALID_INPUT, "cert_repair_undo", message, "Set cert_repair_undo to one of those names.")
 
 
-class Undo(NamedTuple):
+@dataclass(frozen=True)
+class Undo(Procedure):
+    job = "repair"
+    is_all_or_nothing = False
+    announces_success = False
+
     backup: str
 
     def next_round(self, state: State) -> Round | None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from ....module_utils import _commands
 from ....module_utils._checks import encryption
@@ -19,6 +19,7 @@ from ....module_utils._model.snapshot import ApiServer, LastBackup
 from ....module_utils._model.steps import MakeKey, transport_label
 from ....module_utils._times import rfc3339
 from ....module_utils._x509.names import Endpoint
+from ..base import Procedure
 from ..state import Ending, Round, State, round_of
 from . import authorities
 from .authorities import ByAuthority
@@ -107,7 +108,10 @@ def _warnings_about(contents: Contents) -> Iterator[Finding]:
             yield warning(Code.NOT_CHECKED, node.name, message, "If the node needs them, back them up yourself.")
 
 
-class Backup(NamedTuple):
+@dataclass(frozen=True)
+class Backup(Procedure):
+    job = "backup"
+
     cluster: str
     folder: str
     recipients: tuple[str, ...]
@@ -171,6 +175,10 @@ class Backup(NamedTuple):
         findings = dict.fromkeys(state.batch, gaps)
         findings[state.batch[0]] = (*gaps, *_warnings_about(contents))
         return Ending(findings, (note,))
+
+    def allows_absence_of(self, host: str, *, has_stopped: bool) -> bool:
+        """A backup needs no worker, and its ending names a control-plane node that it lacks."""
+        return not has_stopped
 
     def old_keys(self, state: State) -> str:
         return "They still work: a backup replaces no authority."

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from ....module_utils._checks import identity
 from ....module_utils._codes import Code
@@ -29,6 +29,7 @@ from ....module_utils._model.snapshot import LastBackup
 from ....module_utils._model.steps import Edit, Restart, Restore, Step, Sweep, Write
 from ....module_utils._times import rfc3339
 from .. import changing, encryption_keys
+from ..base import Procedure
 from ..repair.actions import ALL, Action
 from ..repair.procedure import Repair
 from ..state import Ending, Round, State, round_of
@@ -61,7 +62,10 @@ def _revision_bump(contents: Contents, now: float) -> int:
     return bump if bump > 0 else _USUAL_BUMP  # The controller's clock has gone back.
 
 
-class RestoreCluster(NamedTuple):
+@dataclass(frozen=True)
+class RestoreCluster(Procedure):
+    job = "restore"
+
     cluster: str
     file: str
     identity: str
@@ -81,7 +85,6 @@ class RestoreCluster(NamedTuple):
         return placement.checking_round()
 
     def preface(self, state: State) -> Iterator[str]:
-        """Yields what the operator must hear before the plan."""
         return _Stages(self, state).notices()
 
     def next_round(self, state: State) -> Round | None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from ....module_utils import _commands
 from ....module_utils._codes import Code
@@ -24,7 +24,8 @@ from ....module_utils._model.control_plane_steps import (
 )
 from ....module_utils._model.steps import Restart
 from .. import changing
-from ..state import Ending, Round, State
+from ..base import Procedure
+from ..state import Ending, Round, State, as_node_names
 from .adding import Addition
 from .removing import Removal
 from .roster import Roster
@@ -43,7 +44,10 @@ def _require_distinct(additions: Sequence[Addition]) -> None:
         raise problem(Code.NOT_READY_TO_JOIN, "control_plane_add", message, fix)
 
 
-class ChangeControlPlane(NamedTuple):
+@dataclass(frozen=True)
+class ChangeControlPlane(Procedure):
+    job = "change"
+
     remove: tuple[str, ...]
     """Names of Nodes."""
     add: tuple[str, ...]
@@ -183,6 +187,10 @@ class ChangeControlPlane(NamedTuple):
         joined = [name for name in self.add if state.has_taken(name, ConfirmJoin)]
         findings = {name: tuple(errors_in(state.findings.get(name, ()))) for name in joined}
         return Ending(findings, tuple(self._notes(state)))
+
+    def allows_absence_of(self, host: str, *, has_stopped: bool) -> bool:
+        """A node that is being removed for good may be dead."""
+        return host not in self.add and not as_node_names(host).isdisjoint(self.remove)
 
     def old_keys(self, state: State) -> str:
         return "They still work: this role replaces no authority."

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass, field
 
 from ....module_utils._findings import Finding
 from ....module_utils._model.steps import Edit, Reissue, target_of
 from .. import changing, copies, encryption_keys, issuer, policy, signing
+from ..base import Procedure
 from ..extension import Extensions
 from ..state import Ending, Round, State
 from . import (
@@ -44,15 +45,20 @@ def _edits_still_to_make(host: HostRepair, fixes: Iterable[Fix]) -> list[Edit]:
     return [edit for identity, edit in wanted.items() if identity not in made]
 
 
-class Repair(NamedTuple):
+@dataclass(frozen=True)
+class Repair(Procedure):
+    job = "repair"
+    is_all_or_nothing = False
+    announces_success = False
+
     actions: tuple[Action, ...]
     ignored: tuple[str, ...] = ()
     fixes_all: bool = False
     adopted: tuple[str, ...] = ()
-    pruning: Pruning = Pruning()
-    more_edits: Mapping[str, Sequence[Edit]] = {}
+    pruning: Pruning = field(default_factory=Pruning)
+    more_edits: Mapping[str, Sequence[Edit]] = field(default_factory=dict)
     """Each host's further edits, which a restore wants made with the repair's own."""
-    more_restarts: Mapping[str, Sequence[str]] = {}
+    more_restarts: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
     def has_action(self, *actions: Action) -> bool:
         """Whether the operator has asked for any of these actions."""

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection
 
 from ....module_utils._model.records import Phase, Rotation
 from .. import changing
+from ..base import Procedure
 from ..copies import CENSUS
 from ..state import Ending, Round, State
 from . import advancing, converging, course, forecast, key_delivery, phases, readiness, record, reporting, starting
@@ -46,10 +47,10 @@ def _continue_rotation(state: State, rotation: Rotation, request: RotationReques
     return None
 
 
-class Rotate(RotationRequest):
+class Rotate(RotationRequest, Procedure):
     """The procedure that carries out a request."""
 
-    __slots__ = ()
+    job = "rotation"
 
     def _recorded_rotation(self, state: State) -> Rotation | None:
         """Returns the latest record, if that has this request's ID."""
@@ -112,6 +113,9 @@ class Rotate(RotationRequest):
 
     def old_keys(self, state: State) -> str:
         return reporting.old_keys(state, self._recorded_rotation(state))
+
+    def allows_absence_of(self, host: str, *, has_stopped: bool) -> bool:
+        return host in self.absent
 
     def status(self, state: State) -> dict[str, dict[str, object]]:
         """Returns the value of cert_rotate_status."""

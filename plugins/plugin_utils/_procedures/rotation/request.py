@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from dataclasses import dataclass, field
 
 from ....module_utils._model.records import Phase
 from .authority import Authority
@@ -10,7 +10,8 @@ from .catalog import AUTHORITIES
 from .holders import Carrying
 
 
-class RotationRequest(NamedTuple):
+@dataclass(frozen=True)
+class RotationRequest:
     id: str
     authorities: tuple[str, ...]
     until: Phase = Phase.SWITCH
@@ -20,7 +21,7 @@ class RotationRequest(NamedTuple):
     preflight_errors: tuple[str, ...] = ()
     absent: tuple[str, ...] = ()
     """The workers that the operator leaves behind, by their inventory or Node names."""
-    carrying: Carrying = Carrying()
+    carrying: Carrying = field(default_factory=Carrying)
     are_keys_published: bool = False
     encryption_provider: str = ""
     ignored_codes: tuple[str, ...] = ()

@@ -80,8 +80,9 @@
       ansible.builtin.import_tasks: keep.yml
 
 # Before ansible-core 2.19, a file that imports others cannot be named by a host's variable, but can by a loop's.
-- name: Finish
+- name: Finish # noqa: run-once[task]
   ansible.builtin.include_tasks: "{{ __cert_preflight_last_file }}.yml"
   loop: ["{{ __cert_preflight_ending }}"]
   loop_control:
     loop_var: __cert_preflight_last_file
+  run_once: "{{ __cert_preflight_ending == 'verdict' }}" # Only a failure has work for each host.

@@ -335,7 +335,7 @@ def test_a_trial_that_cannot_be_made_says_why_and_spares_the_others(untried):
 )
 def test_cluster_info_need_not_be_public_where_nodes_join_with_a_file(untried, monkeypatch, status, layout, is_lost):
     monkeypatch.setattr(joining, "_anonymous_status", lambda _host, _api: status)
-    trial = joining._try_discovery(replace(untried.hosts["m1"], layout=layout), ScriptedApi({}))
+    trial = joining._try_discovery(replace(untried.hosts["m1"], layout=layout), ScriptedApi({}), MANAGER)
     assert bool(trial.lost_rights) == is_lost and not trial.missing_config_maps
 
 
@@ -365,7 +365,12 @@ def test_only_a_live_tokens_signature_is_required_and_it_must_fit_the_content(un
         "/api/v1/namespaces/kube-public/configmaps/cluster-info": {"data": data},
     }
     monkeypatch.setattr(joining, "_anonymous_status", lambda _host, _api: 200)
-    assert joining._try_discovery(untried.hosts["m1"], ScriptedApi(answers)).unsigned_tokens == ("stale0", "absent")
+
+    def unsigned_under(manager):
+        return joining._try_discovery(untried.hosts["m1"], ScriptedApi(answers), manager).unsigned_tokens
+
+    assert unsigned_under(MANAGER) == unsigned_under(None) == ("stale0", "absent")
+    assert unsigned_under(MANAGER._replace(signs_cluster_info=False)) == ("stale0", "absent", "recent")
 
 
 @pytest.mark.parametrize(

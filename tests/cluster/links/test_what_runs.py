@@ -107,8 +107,10 @@ def test_a_file_outside_the_mounts_stops_the_server_and_an_expired_ca_is_found(c
         container(manifest)["command"] += flags
     wait_for(lambda: f"{path}: no such file" in m3.log_of(API), "the API server to miss the file", 120)
     found = {finding["code"]: finding for finding in findings(m3, "error")}
-    assert found.keys() == {"unmounted_file", "expired", "refused"}, found
-    assert path in found["refused"]["message"] and "Find out why" not in found["refused"]["fix"]
+    # The server listens for a moment before it misses the file, and then resets the connection.
+    outage = found.pop("refused", None) or found.pop("tls_failed")
+    assert found.keys() == {"unmounted_file", "expired"}, found
+    assert path in outage["message"] and "Find out why" not in outage["fix"]
 
     volume, mount = map(yaml.safe_load, re.findall(r"\{name: .*?\}(?= to )", found["unmounted_file"]["fix"]))
     with faults.editing(m3, f"{MANIFESTS}/{API}.yaml") as manifest:

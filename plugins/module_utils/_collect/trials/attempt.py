@@ -50,7 +50,7 @@ def try_each_job(host: HostSnapshot, administrator: Api | None) -> Trials:
     }
     manager = renewal.controller_manager(host)
     if distribution_of(host).has_kubeadm_pki:
-        trials["join"] = partial(joining.try_joining, host, api)
+        trials["join"] = partial(joining.try_joining, host, api, manager)
         trials["renewal"] = partial(renewal.try_renewal, host, api, manager)
     seconds_per_trial = _REQUEST_TIMEOUTS_PER_TRIAL * api.timeout
     outcomes = side_by_side(partial(_attempt, seconds_per_trial), list(trials.values()))

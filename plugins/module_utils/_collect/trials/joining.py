@@ -16,7 +16,7 @@ from ..._io.api import Api
 from ..._io.https import Request
 from ..._model.cluster import CLUSTER_INFO, KUBEADM_CONFIG
 from ..._model.snapshot import HostSnapshot
-from ..._model.trials import ANONYMOUS_USER, JOINING_GROUP, NODES_GROUP, Binding, JoinTrial
+from ..._model.trials import ANONYMOUS_USER, JOINING_GROUP, NODES_GROUP, Binding, ControllerManager, JoinTrial
 from ..._times import from_rfc3339
 from .. import access, objects
 from . import bindings
@@ -121,11 +121,12 @@ def _is_for_signing(token: Mapping[str, str], now: float) -> bool:
         return False
 
 
-def _signing_tokens(api: Api) -> Iterator[dict[str, str]]:
+def _signing_tokens(api: Api, manager: ControllerManager | None) -> Iterator[dict[str, str]]:
     """Yields the bootstrap tokens that should have signed cluster-info.
 
-    A token is left out if it is so new that the controller-manager may not have seen it.
+    A token is left out if it is so new that the controller-manager may still sign with it.
     """
+    has_signer = not manager or manager.signs_cluster_info
     selector = "type=bootstrap.kubernetes.io/token"
     for secret in api.items("/api/v1/namespaces/kube-system/secrets", fieldSelector=selector):
         fields = (secret.get("data") or {}).items()
@@ -133,11 +134,13 @@ def _signing_tokens(api: Api) -> Iterator[dict[str, str]]:
         now = api.server_time()
         metadata = secret["metadata"]
         is_new = now - from_rfc3339(metadata["creationTimestamp"]) < _SECONDS_TO_SIGN
-        if not is_new and _is_for_signing(token, now) and metadata["name"] == f"bootstrap-token-{token['token-id']}":
+        if is_new and has_signer:
+            continue
+        if _is_for_signing(token, now) and metadata["name"] == f"bootstrap-token-{token['token-id']}":
             yield token
 
 
-def _try_discovery(host: HostSnapshot, api: Api) -> JoinTrial:
+def _try_discovery(host: HostSnapshot, api: Api, manager: ControllerManager | None) -> JoinTrial:
     """A cluster that turns anonymous requests away has its nodes join with a discovery file, and needs no cluster-info."""
     status = _anonymous_status(host, api)
     if status == 401:
@@ -149,7 +152,7 @@ def _try_discovery(host: HostSnapshot, api: Api) -> JoinTrial:
     if status not in (200, 404):
         message = f"The API server answers {status} to an anonymous request for {CLUSTER_INFO}."
         raise problem(Code.API_ERROR, CLUSTER_INFO, message, "Read the API server's log.")
-    tokens = list(_signing_tokens(api))
+    tokens = list(_signing_tokens(api, manager))
     cluster_info = api.find(objects.path_of(CLUSTER_INFO))
     if not cluster_info:
         return JoinTrial(missing_config_maps=(CLUSTER_INFO,))
@@ -159,10 +162,10 @@ def _try_discovery(host: HostSnapshot, api: Api) -> JoinTrial:
     return JoinTrial(unsigned_tokens=tuple(token["token-id"] for token in tokens if not _is_signed(data, token)))
 
 
-def try_joining(host: HostSnapshot, api: Api) -> JoinTrial | None:
+def try_joining(host: HostSnapshot, api: Api, manager: ControllerManager | None) -> JoinTrial | None:
     if not bindings.is_set_up_by_kubeadm(api):
         return None
-    discovery = _try_discovery(host, api)
+    discovery = _try_discovery(host, api, manager)
     kubeadm_config = api.find(objects.path_of(KUBEADM_CONFIG))
     minor = _minor_version(api, kubeadm_config)
     kubelet_config, has_kubelet_config = _find_kubelet_config(api, minor)

@@ -74,12 +74,17 @@ def test_every_file_of_a_control_plane_node_and_a_worker_at_once(tmp_path, damag
 @pytest.mark.long
 @pytest.mark.parametrize("damage", DAMAGES)
 def test_each_file_by_itself(tmp_path, damage):
-    site = Trees(tmp_path)
-    simulation = Simulation(site)
-    for path in (*files_of_trust(site, "m2"), *files_of_trust(site, "w1")):
+    model = Trees(tmp_path / "model")
+    for number, path_in_model in enumerate((*files_of_trust(model, "m2"), *files_of_trust(model, "w1"))):
+        if (damage, path_in_model.name) == ("missing", "healthcheck-client.crt"):
+            continue  # No flag names etcdctl's pair, so nothing shows that its certificate was ever there.
+        simulation = Simulation(Trees(tmp_path / str(number)))
+        path = simulation.site.folder / path_in_model.relative_to(model.folder)
         DAMAGES[damage](path)
         assert simulation.run(repair("all"), joins_rounds=True) == {}, path
-        assert simulation.found() == set() and path.stat().st_size, path
+        assert simulation.found() == set() and simulation.broken_links() == [], path
+        # A kubelet's new certificate gets a new file, behind the same link.
+        assert KUBELET_PKI in str(path) or path.stat().st_size, path
 
 
 def test_it_can_be_killed_after_every_step_and_renews_what_has_expired(tmp_path):

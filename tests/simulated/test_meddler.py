@@ -110,6 +110,17 @@ def test_no_meddler_makes_us_do_harm(tmp_path_factory, **story):
     tell(tmp_path_factory.mktemp("site"), **story)
 
 
+def test_a_key_is_put_back_only_for_the_resources_that_the_other_nodes_have_it_for(tmp_path):
+    """The rotation splits the rule, and one node then gets its former file back."""
+    rules = [rule(IDENTITY, provider("k1"), resources=["secrets", "deployments.apps"])]
+    tell(
+        tmp_path,
+        rules,
+        "encryption",
+        [("trust", None, None), ("retire", None, (4, ("the encryption file", ("m1",), 1)))],
+    )
+
+
 @pytest.mark.long
 @settings(max_examples=150, phases=[Phase.generate])
 @given(**STORIES)

@@ -95,17 +95,36 @@ def _writer_after(
     return most_used.key
 
 
+def _is_kept_apart(state: State, resource: str, lost: Sequence[StoredData]) -> bool:
+    """Whether a control-plane node has a lost key for its own data, and not for this resource."""
+    for host in state.cluster.api_server_hosts.values():
+        if not host.encryption:
+            continue
+        for data in lost:
+            reads_the_data = data.key in host.encryption.keys_for(data.resource)
+            if reads_the_data and data.key not in host.encryption.keys_for(resource):
+                return True
+    return False
+
+
 def _edits(
-    host: HostSnapshot, encryption: Encryption, lost: Sequence[StoredData], retired: Collection[str]
+    state: State, host: HostSnapshot, encryption: Encryption, lost: Sequence[StoredData], retired: Collection[str]
 ) -> list[Edit]:
-    """Returns the edits that add the lost keys. Resources that share their keys now go on sharing them."""
+    """Returns the edits that add the lost keys.
+
+    Resources that share their keys now go on sharing them, unless another node could then not read what this one writes.
+    """
     by_present_keys: dict[tuple[str, ...], list[StoredData]] = {}
     for data in lost:
         by_present_keys.setdefault(encryption.keys_for(data.resource), []).append(data)
     location = Location(file_of(host))
     edits: list[Edit] = []
     for present_keys, group in by_present_keys.items():
-        resources = [resource for resource, keys in encryption.keys.items() if keys == present_keys]
+        needed = {encryption.rule_for(data.resource) for data in group}
+        sharing = [resource for resource, keys in encryption.keys.items() if keys == present_keys]
+        resources = [
+            resource for resource in sharing if resource in needed or not _is_kept_apart(state, resource, group)
+        ]
         resources += [data.resource for data in group if not encryption.rule_for(data.resource)]
         edit = ChangeKeys(
             location,
@@ -138,7 +157,7 @@ def edits_to_read(state: State, name: str, stored: Sequence[StoredData]) -> list
     lost = [data for data in stored if data.key not in host.encryption.keys_for(data.resource)]
     if not lost or not _can_put_back(state, name, lost):
         return []
-    return _edits(host, host.encryption, lost, retired=[data.key for data in lost])
+    return _edits(state, host, host.encryption, lost, retired=[data.key for data in lost])
 
 
 def put_back_round(state: State) -> Round | None:
@@ -157,7 +176,7 @@ def put_back_round(state: State) -> Round | None:
             continue
         parcels += parcels_for(state, name, _keys_found_elsewhere(state, lost))
         if _can_put_back(state, name, lost):
-            edits = _edits(host, host.encryption, lost, _retired_keys(state))
+            edits = _edits(state, host, host.encryption, lost, _retired_keys(state))
             was_running = changing.in_order(turns.working_components(state, name))
             writes.append((name, Write(tuple(edits), (API_SERVER,), was_running)))
     if parcels:

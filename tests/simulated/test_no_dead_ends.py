@@ -1,6 +1,7 @@
 """From any state, the command that the last message gives makes progress."""
 
 import json
+import re
 import shutil
 
 import pytest
@@ -121,6 +122,27 @@ def test_a_rotation_whose_record_is_lost_at_switch_is_named_and_finished(tmp_pat
     assert site.path("m2", f"{PKI}/ca.key").read_text() == new_key and site.ca.pem.encode() not in b"".join(
         site.files().values()
     )
+
+
+def test_a_rotation_goes_on_when_its_old_cas_expire_at_switch(tmp_path):
+    """The API servers then take those CAs out of extension-apiserver-authentication."""
+    simulation = Simulation(Trees(tmp_path))
+    assert run(simulation, ROTATE) == {}
+    expire_cas(simulation, ["ca", "proxy_ca", "etcd_ca"])
+    for host in simulation.site.hosts:
+        simulation.boot(host)
+    assert run(simulation, ROTATE) == {}
+    assert run(simulation, f"{ROTATE} -e cert_rotate_until=retire") == {}
+    assert simulation.broken_links() == []
+
+
+@pytest.mark.parametrize("goal", ["switch", "retire"])
+def test_the_plan_of_an_undisturbed_rotation_has_every_step(tmp_path, goal):
+    simulation = Simulation(Trees(tmp_path))
+    assert run(simulation, f"{ROTATE} -e cert_rotate_until={goal}") == {}
+    numbered = re.findall(r"^(\d+) of (\d+), (?!.*waiting for)", "\n".join(simulation.said), re.MULTILINE)
+    assert len(numbered) > 15
+    assert numbered == [(str(number), str(len(numbered))) for number in range(1, len(numbered) + 1)]
 
 
 def test_a_worker_cannot_make_a_ca_of_its_own_pass_for_a_successor(tmp_path):

@@ -218,6 +218,16 @@ def _after_kubeconfig_edit(host: HostSnapshot, edit: steps.UseRotating | steps.R
     return replace(host, kubeconfigs=tuple(kubeconfigs))
 
 
+def _with_same_key(host: HostSnapshot, old: Location, new: Location) -> HostSnapshot:
+    """When the signer's certificate moves to a new file, its flag for the key still names the same key."""
+    old_file = host.ca_file(old)
+    new_file = host.ca_file(new)
+    if not old_file or not new_file or new_file.key_path:
+        return host
+    with_key = new_file._replace(key_path=old_file.key_path, key_id=old_file.key_id)
+    return replace(host, ca_files=_with_file(host.ca_files, with_key))
+
+
 def _after_move_flags(host: HostSnapshot, edit: steps.MoveFlags) -> HostSnapshot:
     if edit.prefix != ROOT_CA_FLAG:
         signing_uses = [use for use in host.uses if use.role is Role.SIGNS]
@@ -226,6 +236,7 @@ def _after_move_flags(host: HostSnapshot, edit: steps.MoveFlags) -> HostSnapshot
         for use in signing_uses:
             flag_name = use.flag if is_certificate else use.flag.replace("-cert-file", "-key-file")
             host = _with_flag(host, Flag(CONTROLLERS, flag_name, value))
+        host = _with_same_key(host, edit.old, edit.new)
         return _with_uses_moved(host, edit.old, edit.new, lambda use: use.role is Role.SIGNS)
     host = _with_uses_moved(host, edit.old, edit.new, lambda use: use.flag == ROOT_CA_FLAG)
     # A snapshot leaves this flag out while it names ca.crt, as kubeadm's own does.

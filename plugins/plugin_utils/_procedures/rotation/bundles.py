@@ -6,7 +6,7 @@ import posixpath
 from collections.abc import Collection, Iterator
 
 from ....module_utils._location import SIGNER_SUFFIX, Location
-from ....module_utils._model.cluster import ROOT_CA
+from ....module_utils._model.cluster import EXTENSION_AUTHENTICATION, ROOT_CA
 from ....module_utils._model.components import CONTROLLERS, ROOT_CA_FLAG, Role
 from ....module_utils._model.records import Phase, Rotation, Succession
 from ....module_utils._model.snapshot import CaFile, Chain, HostSnapshot
@@ -128,12 +128,20 @@ def edits(state: State, name: str, rotation: Rotation) -> list[Edit]:
     return [edit for file in host.ca_files for edit in _file_edits(state, host, file, rotation)]
 
 
+def _without_new_expired_cas(state: State, wanted: Chain, present: Chain) -> Chain:
+    """Each API server takes expired CAs out of extension-apiserver-authentication, so none is put back."""
+    lasting = tuple(authority for authority in wanted if authority in present or authority.not_after > state.now)
+    return lasting or present
+
+
 def publications(state: State, rotation: Rotation) -> Iterator[Publish]:
     """Yields a step for each cluster object whose bundles are not as the phase demands."""
     for stored in state.cluster.objects.values():
         changed = []
         for bundle in stored.bundles:
             wanted = _wanted(state, bundle.certificates, rotation, has_parents=stored.name == ROOT_CA)
+            if stored.name == EXTENSION_AUTHENTICATION:
+                wanted = _without_new_expired_cas(state, wanted, bundle.certificates)
             if set(wanted) != set(bundle.certificates):
                 changed.append(bundle._replace(certificates=wanted))
         if changed:

@@ -127,6 +127,8 @@ releases:
         - >-
           ``prune_backups`` removes only the collection's own backups.
         - >-
+          A rotation goes on if its old CA expires while it rests at ``switch``.
+        - >-
           A step that changed nothing is not repeated, and a run that is far past its plan stops.
         - >-
           The command in a failure's line ``Next`` keeps the run's hosts, ``--limit`` and ``--check``. Where you must act first, it says so, and the

@@ -75,10 +75,10 @@ def paths_under(node, key, *other_ports):
     return sorted(path for values in stores for path, value in values.items() if value.startswith(prefix))
 
 
-def rewrite():
+def rewrite(key=NEW):
     host, kubeconfigs = read_files(Scope(), HOST)
     api = running.administrator(host, kubeconfigs.selections, 30)
-    return {warning.subject: warning for warning in rewriting.rewrite(api, host, Rewrite(NEW.id, 0))}
+    return {warning.subject: warning for warning in rewriting.rewrite(api, host, Rewrite(key.id, 0))}
 
 
 def paste(fix):
@@ -191,7 +191,7 @@ def test_what_cannot_be_stored_again_is_named_with_a_fix_that_works(node):
     assert "/registry/another-program/setting" in node.values()
 
     node.configure_api_server(rules=[rule(["*.*"], OLD, NEW)])  # The running server has not loaded this.
-    assert "stored nothing" in rewrite()["secrets"].message
+    assert "stored nothing" in rewrite(OLD)["secrets"].message
 
 
 def test_with_the_api_down_nothing_is_offered_for_deletion(node):

@@ -117,7 +117,7 @@ def test_the_timeline_counts_whole_days_left(broken, seconds_left, shown):
 
 def test_each_cluster_is_judged_alone_and_the_worst_comes_first(tmp_path):
     sites = {name: Trees(tmp_path / name, ("m1", "w1"), network=n) for n, name in enumerate(("sound", "soon", "worst"))}
-    ageing.redate(sites["soon"].path("m1", f"{PKI}/apiserver.crt"), [sites["soon"].ca], (-1, 90))
+    ageing.redate(sites["soon"].path("m1", f"{PKI}/apiserver.crt"), [sites["soon"].ca], (-1, 89.5))
     sites["worst"].put("m1", f"{PKI}/sa.pub", "")
     snapshots = {name: Simulation(site).cluster() for name, site in sites.items()}
     clusters = [

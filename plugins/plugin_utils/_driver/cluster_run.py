@@ -13,8 +13,7 @@ from .._invocation import Invocation
 from .._procedures import gates, planning, prediction, repetition, turns
 from .._procedures.base import Procedure
 from .._procedures.state import Ending, Round, State
-from .._procedures.undo import Undo
-from . import goals, plan
+from . import plan
 from .locks import Locks
 from .plan import Plan, Say
 from .progress import Progress
@@ -88,12 +87,11 @@ class ClusterRun:
 
     def _choose_backup(self) -> Round | None:
         """Returns the look in which an undo's hosts are read again, now with the backup that is to be put back."""
-        if not isinstance(self.goal, Undo) or self.common.undo:
+        if self.common.undo:
             return None
-        backup = self.goal.backup
-        if backup == "last":
-            backups = [name for host in self.state.present for name in self.state.host_records[host].backups]
-            backup = max(filter(goals.is_backup_of_a_repair, backups), default="none")
+        backup = self.goal.backup_to_put_back(self.state)
+        if not backup:
+            return None
         self.common = self.common._replace(undo=backup)
         return Round({}, looks_at_all=True)
 

@@ -33,12 +33,6 @@ from .locks import RunId
 Settings = Mapping[str, Any]
 _MAX_DAYS, _MAX_SECONDS, _MAX_BACKUPS = 36500, 1_000_000, 1_000_000
 _RECIPIENT = re.compile(r"age1[0-9a-z]{50,4000}|ssh-(ed25519|rsa) [A-Za-z0-9+/=]{60,4000}( .*)?")
-_BACKUP_SUFFIXES: dict[type, str] = {
-    Rotate: "-rotate",
-    Undo: "-undo",
-    ChangeControlPlane: "-nodes",
-    RestoreCluster: "-restore",
-}
 _GOALS = ("trust", "switch", "retire", "rollback")
 
 
@@ -208,12 +202,6 @@ def timeout_of(settings: Settings) -> float:
 
 
 def common_call(goal: Procedure, run: str, timeout: float) -> Call:
-    """The backups of all but a repair are marked, so that `last` passes them over."""
-    suffix = _BACKUP_SUFFIXES.get(type(goal), "")
-    asks_rights = isinstance(goal, Repair) and Action.BINDINGS in goal.actions
+    suffix = goal.backup_suffix.value if goal.backup_suffix else ""
     backup = RunId.parse(run).name + suffix
-    return Call(run, timeout, backup=backup, reads_tokens=isinstance(goal, Rotate), asks_rights=asks_rights)
-
-
-def is_backup_of_a_repair(backup: str) -> bool:
-    return not backup.endswith(tuple(_BACKUP_SUFFIXES.values()))
+    return Call(run, timeout, backup=backup, reads_tokens=goal.reads_tokens, asks_rights=goal.asks_rights)

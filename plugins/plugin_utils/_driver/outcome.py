@@ -181,7 +181,7 @@ class Outcome:
 
     def success(self) -> list[str]:
         """Returns the last line of a job that has changed something and is done, unless it has its own."""
-        if self._run.goal.announces_success or self._run.check_mode or self._has_errors() or self.restarts_left():
+        if self._is_all_or_nothing or self._run.check_mode or self._has_errors() or self.restarts_left():
             return []
         changed = [host for host in self._state.batch if self._state.has_changed(host)]
         if not changed:

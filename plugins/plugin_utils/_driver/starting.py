@@ -56,6 +56,7 @@ def new_run(
         refusal = Finding.from_dict(first_result["issuer_problem"])
     goal = goals.goal_of(settings, membership.cluster)
     if isinstance(goal, RestoreCluster) and not refusal:
+        # A procedure opens no file, so the archive is read for it here.
         try:
             contents = archive_file.verify(goal.file, goal.identity)
             goal = replace(goal, contents=contents, run_name=RunId.parse(start.common.run).name, began=start.began)

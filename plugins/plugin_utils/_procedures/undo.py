@@ -11,7 +11,7 @@ from ...module_utils._findings import Problem, listed, problem
 from ...module_utils._model.snapshot import HostSnapshot
 from ...module_utils._model.steps import PutBack
 from . import changing
-from .base import Procedure
+from .base import BackupSuffix, Procedure
 from .state import Ending, Round, State
 
 
@@ -49,9 +49,16 @@ def _no_such_backup(state: State) -> Problem:
 class Undo(Procedure):
     job = "repair"
     is_all_or_nothing = False
-    announces_success = False
+    backup_suffix = BackupSuffix.UNDO
 
     backup: str
+
+    def backup_to_put_back(self, state: State) -> str:
+        if self.backup != "last":
+            return self.backup
+        suffixes = tuple(suffix.value for suffix in BackupSuffix)
+        backups = [name for host in state.present for name in state.host_records[host].backups]
+        return max((name for name in backups if not name.endswith(suffixes)), default="none")
 
     def next_round(self, state: State) -> Round | None:
         backups = {}

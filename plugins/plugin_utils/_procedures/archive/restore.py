@@ -29,7 +29,7 @@ from ....module_utils._model.snapshot import LastBackup
 from ....module_utils._model.steps import Edit, Restart, Restore, Step, Sweep, Write
 from ....module_utils._times import rfc3339
 from .. import changing, encryption_keys
-from ..base import Procedure
+from ..base import BackupSuffix, Procedure
 from ..repair.actions import ALL, Action
 from ..repair.procedure import Repair
 from ..state import Ending, Round, State, round_of
@@ -65,6 +65,7 @@ def _revision_bump(contents: Contents, now: float) -> int:
 @dataclass(frozen=True)
 class RestoreCluster(Procedure):
     job = "restore"
+    backup_suffix = BackupSuffix.RESTORE
 
     cluster: str
     file: str

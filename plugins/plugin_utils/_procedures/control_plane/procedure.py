@@ -24,7 +24,7 @@ from ....module_utils._model.control_plane_steps import (
 )
 from ....module_utils._model.steps import Restart
 from .. import changing
-from ..base import Procedure
+from ..base import BackupSuffix, Procedure
 from ..state import Ending, Round, State, as_node_names
 from .adding import Addition
 from .removing import Removal
@@ -47,6 +47,7 @@ def _require_distinct(additions: Sequence[Addition]) -> None:
 @dataclass(frozen=True)
 class ChangeControlPlane(Procedure):
     job = "change"
+    backup_suffix = BackupSuffix.NODES
 
     remove: tuple[str, ...]
     """Names of Nodes."""

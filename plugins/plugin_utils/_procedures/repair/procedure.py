@@ -49,7 +49,6 @@ def _edits_still_to_make(host: HostRepair, fixes: Iterable[Fix]) -> list[Edit]:
 class Repair(Procedure):
     job = "repair"
     is_all_or_nothing = False
-    announces_success = False
 
     actions: tuple[Action, ...]
     ignored: tuple[str, ...] = ()
@@ -59,6 +58,10 @@ class Repair(Procedure):
     more_edits: Mapping[str, Sequence[Edit]] = field(default_factory=dict)
     """Each host's further edits, which a restore wants made with the repair's own."""
     more_restarts: Mapping[str, Sequence[str]] = field(default_factory=dict)
+
+    @property
+    def asks_rights(self) -> bool:
+        return self.has_action(Action.BINDINGS)
 
     def has_action(self, *actions: Action) -> bool:
         """Whether the operator has asked for any of these actions."""

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection
 
 from ....module_utils._model.records import Phase, Rotation
 from .. import changing
-from ..base import Procedure
+from ..base import BackupSuffix, Procedure
 from ..copies import CENSUS
 from ..state import Ending, Round, State
 from . import advancing, converging, course, forecast, key_delivery, phases, readiness, record, reporting, starting
@@ -51,6 +51,8 @@ class Rotate(RotationRequest, Procedure):
     """The procedure that carries out a request."""
 
     job = "rotation"
+    backup_suffix = BackupSuffix.ROTATE
+    reads_tokens = True
 
     def _recorded_rotation(self, state: State) -> Rotation | None:
         """Returns the latest record, if that has this request's ID."""

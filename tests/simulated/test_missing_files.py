@@ -28,6 +28,13 @@ def files_of_trust(site, host):
     return [*paths, *site.path(host, HOME).glob("*.conf")]
 
 
+def in_use(site, host, path):
+    """A kubelet's new certificate gets a new file, behind the same link."""
+    if kubelets := re.fullmatch(r"(kubelet-(client|server))-.*\.pem", path.name):
+        path = path.with_name(f"{kubelets[1]}-current.pem")
+    return site.path(host, str(KUBELET_PKI / path.readlink())) if path.is_symlink() else path
+
+
 def assert_whole(simulation, host="m2"):
     site = simulation.site
     assert simulation.found() == set() and simulation.broken_links() == []
@@ -83,8 +90,8 @@ def test_each_file_by_itself(tmp_path, damage):
         DAMAGES[damage](path)
         assert simulation.run(repair("all"), joins_rounds=True) == {}, path
         assert simulation.found() == set() and simulation.broken_links() == [], path
-        # A kubelet's new certificate gets a new file, behind the same link.
-        assert KUBELET_PKI in str(path) or path.stat().st_size, path
+        host = path.relative_to(simulation.site.folder).parts[0]
+        assert in_use(simulation.site, host, path).read_bytes().strip(b"\0"), path
 
 
 def test_it_can_be_killed_after_every_step_and_renews_what_has_expired(tmp_path):

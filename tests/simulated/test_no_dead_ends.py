@@ -1,7 +1,6 @@
 """From any state, the command that the last message gives makes progress."""
 
 import json
-import re
 import shutil
 
 import pytest
@@ -13,7 +12,15 @@ from hypothesis import strategies as st
 
 from lab import ageing, pki
 from lab.trees import PKI, Trees
-from tests.support.operating import REPAIR, follow_the_messages, invocation_of, next_command, rotate_command, run
+from tests.support.operating import (
+    REPAIR,
+    count_of_steps,
+    follow_the_messages,
+    invocation_of,
+    next_command,
+    rotate_command,
+    run,
+)
 from tests.support.simulation import Simulation
 
 STATE = "/var/lib/kubetrust-pki"
@@ -140,9 +147,7 @@ def test_a_rotation_goes_on_when_its_old_cas_expire_at_switch(tmp_path):
 def test_the_plan_of_an_undisturbed_rotation_has_every_step(tmp_path, goal):
     simulation = Simulation(Trees(tmp_path))
     assert run(simulation, f"{ROTATE} -e cert_rotate_until={goal}") == {}
-    numbered = re.findall(r"^(\d+) of (\d+), (?!.*waiting for)", "\n".join(simulation.said), re.MULTILINE)
-    assert len(numbered) > 15
-    assert numbered == [(str(number), str(len(numbered))) for number in range(1, len(numbered) + 1)]
+    assert count_of_steps("\n".join(simulation.said)) > 15
 
 
 def test_a_worker_cannot_make_a_ca_of_its_own_pass_for_a_successor(tmp_path):

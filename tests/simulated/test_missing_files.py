@@ -199,6 +199,18 @@ def test_in_a_rotation_that_rests_at_switch(tmp_path):
     assert_whole(simulation)
 
 
+@pytest.mark.parametrize(("layout", "folder"), [("kubespray", HOST_ETCD), ("kubeadm", PKI)])
+def test_a_host_that_runs_only_etcd_gets_its_whole_folder_back(tmp_path, layout, folder):
+    site = Trees(tmp_path, ("m1", "e1", "e2", "e3"), layout=layout)
+    simulation = Simulation(site)
+    shutil.rmtree(site.path("e2", folder))
+    fixes = {finding.fix for _host, finding in simulation.judged() if finding.code == "unreadable"}
+    assert len(fixes) == 1 and fixes.pop().endswith("cert_repair_actions=missing_files")
+    assert simulation.run(repair("missing_files"), joins_rounds=True) == {}
+    assert simulation.found() == set() and simulation.broken_links() == []
+    assert {host for host, _component in simulation.restarts} == {"e2"}
+
+
 def test_a_worker_that_runs_etcd_gets_no_key_of_the_cluster(tmp_path):
     site = Trees(tmp_path, ("m1", "m2", "e1"), layout="kubespray")
     site.put("e1", f"{site.pki}/ca.crt", site.ca.pem)

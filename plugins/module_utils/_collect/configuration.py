@@ -190,7 +190,8 @@ class Configuration:
             if name == self._given_layout or distribution.is_installed(self.tree.exists):
                 self._supervisor_flags = supervisor_flags
                 return distribution
-        if self.tree.exists(kubespray.ETCD_CA):
+        # A host that runs only etcd has no marker. If it has lost its CA, etcd's settings still name that file.
+        if self.tree.exists(kubespray.ETCD_CA) or kubespray.ETCD_CA in self.tree.text(kubespray.ETCD_SETTINGS):
             return kubespray.Kubespray.usual()
         return catalog.NO_DISTRIBUTION
 

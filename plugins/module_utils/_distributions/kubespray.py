@@ -15,6 +15,7 @@ from .._x509.names import Endpoint, as_ip
 from .kubeadm import HOME, HOST_ETCD, Kubeadm
 
 ETCD_CA = f"{HOST_ETCD}/ca.pem"
+ETCD_SETTINGS = "/etc/etcd.env"
 _SYSTEM_ROOTS = (
     "/usr/local/share/ca-certificates/etcd-ca.crt",
     "/etc/pki/ca-trust/source/anchors/etcd-ca.crt",
@@ -74,7 +75,7 @@ class Kubespray(Kubeadm):
             markers=(f"{HOME}/ssl/ca.crt",),
             config_files={
                 KUBELET: f"{HOME}/kubelet-config.yaml",
-                ETCD: "/etc/etcd.env",
+                ETCD: ETCD_SETTINGS,
                 ETCD_EVENTS: "/etc/etcd-events.env",
             },
             # `kubeadm join` writes etcd's CA again, unchanged, after etcd has started.

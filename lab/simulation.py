@@ -307,7 +307,9 @@ class SimulatedCluster:
         signer = pki.Pair.load(folder / "ca.crt")
         node = node_name_of(self.files_of(host))
         pair = pki.issue(f"system:node:{node}", signer, names=[node, self.site.addresses[host]], purposes=[pki.SERVER])
-        self.site.save(host, f"{KUBELET_PKI}/kubelet-server-current.pem", pair)
+        current = self.site.path(host, f"{KUBELET_PKI}/kubelet-server-current.pem")
+        name = current.readlink().name if current.is_symlink() else current.name
+        self.site.save(host, f"{KUBELET_PKI}/{name}", pair)
 
     def _has_quorum(self, etcd: str) -> bool:
         members = [host for host in self.site.members if not self._is_off(host) and etcd in self.running[host]]

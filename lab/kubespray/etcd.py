@@ -70,7 +70,6 @@ def _put(host: SystemdHost, files: dict[str, str], *, are_copied: bool) -> None:
         shutil.chown(folder, _OWNER, 0)
     host.write(SYSTEM_ROOT, files["ca.pem"])
     host.path(SYSTEM_ROOT).chmod(0o640)
-    host.path("/etc/ssl/certs").mkdir()
     host.run("update-ca-certificates")
 
 

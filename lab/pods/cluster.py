@@ -38,6 +38,7 @@ class PodsCluster(Site[SystemdHost]):
             host.link_program(self.programs / program)
         host.link_program(programs.etcd() / "etcdctl")
         host.link_age()
+        host.path("/etc/ssl/certs").mkdir(parents=True, exist_ok=True)
 
     def replace_disk(self, host: SystemdHost) -> None:
         """Cuts the host's power, and boots it again with nothing but its programs."""

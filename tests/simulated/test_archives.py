@@ -12,7 +12,7 @@ from ansible_collections.kubetrust.pki.plugins.module_utils._findings import Pro
 from ansible_collections.kubetrust.pki.plugins.module_utils._model import archive_steps, codec
 from ansible_collections.kubetrust.pki.plugins.plugin_utils._driver import archive_file
 
-from lab import ageing
+from lab import ageing, pki
 from lab.archives import Identity, edit_contents
 from lab.simulation import failure
 from lab.trees import HOME, KUBELET_PKI, PKI
@@ -315,6 +315,20 @@ def test_newer_authorities_stay_and_the_snapshots_key_only_reads(tmp_path, monke
         assert {name: cluster.site.path(host, f"{PKI}/{name}").read_bytes() for name in newer} == newer
         assert cluster.snapshot(host).encryption.keys_for("secrets")[:2] == (new_key, old_key)
     assert cluster.site.ca.pem.encode() not in b"".join(cluster.site.files().values())
+
+
+def test_a_ca_that_only_the_lost_node_trusted_does_not_keep_its_other_files_back(tmp_path, monkeypatch):
+    cluster = Archived(tmp_path, monkeypatch, MASTERS)
+    site = cluster.site
+    site.put("m3", f"{PKI}/etcd/ca.crt", site.etcd_ca.pem + pki.authority("another").pem)
+    cluster.boot("m3")
+    assert cluster.back_up() == {}
+    peer_key = site.path("m3", f"{PKI}/etcd/peer.key").read_bytes()
+    cluster.replace_disk("m3")
+    assert cluster.restore(etcd=True) == {}, cluster.block
+    assert not any("newer authorities" in line for line in cluster.said)
+    assert site.path("m3", f"{PKI}/etcd/peer.key").read_bytes() == peer_key
+    assert site.path("m3", f"{PKI}/etcd/ca.crt").read_text() == site.etcd_ca.pem
 
 
 def test_a_second_restore_of_one_archive_gets_higher_revisions(single):

@@ -77,14 +77,26 @@ class Lineage:
             )
         raise problem(Code.ARCHIVE_UNFIT, "the archive", message, f"{_USE_THE_RIGHT_ONE} {fix}")
 
+    def _keys_of_every_node(self, archived_keys: set[str]) -> set[str]:
+        """Returns those of one authority's keys that each node had at the backup, if it had any of them."""
+        keys_by_node = []
+        for node in self._contents.nodes:
+            if keys := {key for file in node.files for key in file.depends_on} & archived_keys:
+                keys_by_node.append(keys)
+        return set.intersection(*keys_by_node) if keys_by_node else archived_keys
+
     def _gone_keys(self) -> Iterator[str]:
         """Yields the keys and the name of each authority that the hosts have replaced, or have begun to."""
         held = authorities.merged(authorities.keys_of(self._state, name) for name in self._control_plane)
         retired = authorities.retired_keys_of(self._state, self._state.host_records)
-        for name, archived_keys in self._contents.authorities.items():
-            differs = name in held and held[name] != set(archived_keys)
-            if differs or not retired.isdisjoint(set(archived_keys) - held.get(name, set())):
+        for name, keys in self._contents.authorities.items():
+            archived_keys, held_keys = set(keys), held.get(name, set())
+            absent_keys = archived_keys - held_keys
+            is_unchanged = self._keys_of_every_node(archived_keys) <= held_keys <= archived_keys
+            if not retired.isdisjoint(absent_keys) or (held_keys and not is_unchanged):
                 yield from (name, *archived_keys)
+            elif held_keys:
+                yield from absent_keys  # Only some nodes trusted these, and the authority itself is the same.
 
     def _gone_certificates(self) -> Iterator[str]:
         """An extended CA has a new certificate for its old key."""

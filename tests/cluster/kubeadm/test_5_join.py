@@ -5,6 +5,7 @@ import pytest
 from lab import faults, plays
 from lab.pods import workloads
 from tests.support.helpers import Play
+from tests.support.repairing import repair
 
 
 def test_a_node_joins_and_runs_pods(cluster, addons):
@@ -27,4 +28,6 @@ def test_kubeadm_renews_and_upgrades(cluster, addons):
     faults.wait_until_served(m1)
     assert "w2" in m1.run("kubectl", "--kubeconfig=/etc/kubernetes/admin.conf", "get", "nodes")
     assert "SUCCESS!" in cluster.upgrade_in_place(m1)
+    # kubeadm restarts no component whose manifest stays the same, so one may still use its former certificate.
+    repair(cluster, "restarts")
     addons.wait_until_working()

@@ -147,7 +147,8 @@ def test_a_rotation_goes_on_when_its_old_cas_expire_at_switch(tmp_path):
 def test_the_plan_of_an_undisturbed_rotation_has_every_step(tmp_path, goal):
     simulation = Simulation(Trees(tmp_path))
     assert run(simulation, f"{ROTATE} -e cert_rotate_until={goal}") == {}
-    assert count_of_steps("\n".join(simulation.said)) > 15
+    steps = [line for line in simulation.said if "waiting for" not in line]
+    assert count_of_steps("\n".join(steps)) > 15
 
 
 def test_a_worker_cannot_make_a_ca_of_its_own_pass_for_a_successor(tmp_path):

@@ -74,7 +74,7 @@ def run(simulation, command, kill_after=10**6, after_step=lambda _host, _steps: 
 
 def count_of_steps(output):
     """The steps that a run has printed must be numbered from 1 to the total that each line gives."""
-    numbered = re.findall(r"^(\d+) of (\d+), (?!.*waiting for)", output, re.MULTILINE)
+    numbered = re.findall(r"^(\d+) of (\d+), \d+:\d\d  ", output, re.MULTILINE)
     assert numbered == [(str(number), str(len(numbered))) for number in range(1, len(numbered) + 1)]
     return len(numbered)
 
